@@ -1,0 +1,25 @@
+"""Linear recurrent cells for JAX and Flax."""
+
+from samu_jax import ops
+from samu_jax.cells import (
+    RNN,
+    Bidirectional,
+    LinearCell,
+    RGLRUCarry,
+    RGLRUCell,
+    RTUCell,
+    SAMUCell,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "RNN",
+    "Bidirectional",
+    "LinearCell",
+    "RGLRUCarry",
+    "RGLRUCell",
+    "RTUCell",
+    "SAMUCell",
+    "ops",
+]

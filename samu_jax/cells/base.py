@@ -1,0 +1,138 @@
+"""What all linear recurrent cells share."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.typing import Dtype
+from jaxtyping import Array, Bool, Float
+
+from samu_jax.ops import Implementation, arguments
+
+Carry = Any
+
+
+class LinearCell(nn.RNNCellBase):
+    """A Flax cell that can also take a whole sequence at once, with resets and padding.
+
+    A subclass gives `state_size` and `_sequence`. A step is a sequence of length 1, so the two
+    cannot disagree.
+
+    Attributes:
+        dtype: The dtype of the outputs and of the matrix products; by default that of the inputs
+            and parameters together. The state and the decay are float32 or wider regardless.
+        param_dtype: The dtype of new parameters.
+        implementation: The scan's algorithm; see `samu_jax.ops`.
+    """
+
+    _: dataclasses.KW_ONLY
+    dtype: Dtype | None = None
+    param_dtype: Dtype = jnp.float32
+    implementation: Implementation = "auto"
+
+    @property
+    def state_size(self) -> int:
+        """The real scalars of state that one sequence carries."""
+        raise NotImplementedError
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+    @nn.nowrap
+    def initialize_carry(self, rng: Array | None, input_shape: tuple[int, ...]) -> Carry:
+        """Returns a fresh carry for steps of shape (*batch, features). `rng` is unused."""
+        dtype = arguments.state_dtype(self.dtype, self.param_dtype)
+        return jnp.zeros((*input_shape[:-1], self.state_size), dtype)
+
+    @nn.nowrap
+    def carry_from_state(self, state: Float[Array, "*batch state"]) -> Carry:
+        """Returns the carry that continues from `state`. It is not fresh, even if all zeros."""
+        state = jnp.asarray(state)
+        arguments.check_real_float("state", state)
+        expected = (*state.shape[:-1], self.state_size)
+        arguments.check_shape("state", state, expected, "for this cell")
+        return state.astype(arguments.state_dtype(state, self.dtype, self.param_dtype))
+
+    @nn.nowrap
+    def state_of(self, carry: Carry) -> Float[Array, "*batch state"]:
+        """Returns the state that a carry holds."""
+        return carry
+
+    def __call__(
+        self,
+        carry: Carry,
+        x: Float[Array, "*batch features"],
+        *,
+        reset: Bool[Array, "*batch"] | None = None,
+        mask: Bool[Array, "*batch"] | None = None,
+        **side_inputs: Float[Array, "*batch _"] | None,
+    ) -> tuple[Carry, Float[Array, "*batch state"]]:
+        """Takes one token: `scan` with no time axis."""
+        arguments.check_axes("the input", x, "features")
+        batch = jnp.shape(x)[:-1]
+        carry, ys = self._run(carry, x, batch, reset, mask, side_inputs)
+        return carry, ys[..., 0, :]
+
+    def scan(
+        self,
+        carry: Carry,
+        xs: Float[Array, "*batch time features"],
+        *,
+        reset: Bool[Array, "*batch time"] | None = None,
+        mask: Bool[Array, "*batch time"] | None = None,
+        **side_inputs: Float[Array, "*batch time _"] | None,
+    ) -> tuple[Carry, Float[Array, "*batch time state"]]:
+        """Takes a sequence, and returns the final carry and each token's output.
+
+        Args:
+            carry: From `initialize_carry`, `carry_from_state` or an earlier call.
+            xs: The inputs.
+            reset: True on a segment's first token, which starts from a fresh carry.
+            mask: False on padding, which leaves the carry as it is and outputs zeros.
+            **side_inputs: Further inputs of each token, such as SAMU's `selector`.
+        """
+        arguments.check_axes("the input", xs, "time", "features")
+        return self._run(carry, xs, jnp.shape(xs)[:-2], reset, mask, side_inputs)
+
+    def _sequence(
+        self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None
+    ) -> tuple[Carry, Array]:
+        """The cell's equations, on checked arguments whose padding is zero."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def _run(
+        self,
+        carry: Carry,
+        x: Array,
+        batch: tuple[int, ...],
+        reset: Array | None,
+        mask: Array | None,
+        side_inputs: dict[str, Array | None],
+    ) -> tuple[Carry, Array]:
+        x = jnp.asarray(x)
+        if jnp.iscomplexobj(x):
+            raise ValueError(f"the input has dtype {x.dtype}, but must be real")
+        arguments.check_carry(carry, self.initialize_carry(None, (*batch, x.shape[-1])), x.shape)
+        reset, mask = arguments.token_flags(reset, mask, x.shape[:-1])
+        sides = {name: jnp.asarray(side) for name, side in side_inputs.items() if side is not None}
+        for name, side in sides.items():
+            arguments.check_side_input(name, side, x.shape)
+
+        x, sides = arguments.zero_padding(mask, (x, sides))
+        if x.ndim == len(batch) + 1:
+            x, sides, reset, mask = arguments.add_time_axis((x, sides, reset, mask), batch)
+        new_carry, ys = self._sequence(carry, x, reset, mask, **sides)
+        # A loop around the cell needs the carry to keep its dtype.
+        new_carry = jax.tree.map(
+            lambda new, old: new.astype(arguments.state_dtype(old)), new_carry, carry
+        )
+        return new_carry, ys
+
+    @nn.nowrap
+    def _output_dtype(self, *operands: Array) -> Dtype:
+        with jax.numpy_dtype_promotion("standard"):
+            return nn.dtypes.canonicalize_dtype(*operands, dtype=self.dtype)

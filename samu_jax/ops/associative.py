@@ -1,0 +1,145 @@
+"""The `associative` implementation: parallel in time, on a tree of chunks.
+
+1. Summarise every chunk, side by side, as the map `z -> P z + q`.
+2. Scan the summaries, by these same three steps, for the state at each chunk's entry.
+3. Replay every chunk from its entry state, side by side.
+
+The backward pass does the same from the other end. P stays in the recurrence's compressed form,
+(C, G, D) for SAMU. A tree of wide nodes, each a short loop, compiles in a fraction of the time of
+`lax.associative_scan`'s unrolled binary one.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from samu_jax.ops import sequential
+from samu_jax.ops.linear import (
+    Adjoint,
+    Multiplier,
+    Recurrence,
+    Solver,
+    Tokens,
+    carry_over,
+    pad_time,
+)
+
+_LONGEST_CHUNK = 32
+
+
+def chunk_length(time: int) -> int:
+    """A power of two near the square root. Padding `time` to a multiple doesn't change it."""
+    return min(_LONGEST_CHUNK, 2 ** math.ceil(math.log2(time) / 2))
+
+
+def _as_chunks(tree: Any) -> Any:
+    """From [batch, time] to [batch * chunks, chunk length]."""
+    return jax.tree.map(lambda x: x.reshape(-1, chunk_length(x.shape[1]), *x.shape[2:]), tree)
+
+
+def _by_sequence(tree: Any, batch: int) -> Any:
+    """One value for each chunk, from [batch * chunks] to [batch, chunks]."""
+    return jax.tree.map(lambda x: x.reshape(batch, -1, *x.shape[1:]), tree)
+
+
+def _entries(initial: Array, exits: Array) -> Array:
+    """Each chunk's entry state, [batch * chunks], from the exit states, [batch, chunks]."""
+    return jnp.concatenate([initial[:, None], exits[:, :-1]], axis=1).reshape(-1, *exits.shape[2:])
+
+
+def _summarise(
+    recurrence: Recurrence,
+    chunks: tuple[Tokens, Array | None, Array],
+    multiplier: Multiplier,
+    batch: int,
+    *,
+    adjoint: bool = False,
+) -> tuple[Tokens, Array | None, Array]:
+    """Each chunk's (P, whether it holds a reset, q). The adjoint's q leaves by the chunk's entry."""
+    tokens, reset, drive = chunks
+
+    def absorb(q: Array, t: Array) -> tuple[Array, None]:
+        multiplier_t, reset_t, drive_t = sequential.token_at((multiplier, reset, drive), t)
+        if adjoint:
+            return carry_over(multiplier_t.transpose(), reset_t, q + drive_t), None
+        return carry_over(multiplier_t, reset_t, q) + drive_t, None
+
+    q, _ = lax.scan(absorb, jnp.zeros_like(drive[:, 0]), jnp.arange(drive.shape[1]), reverse=adjoint)
+    has_reset = None if reset is None else reset.any(axis=1)
+    return _by_sequence((recurrence.total(tokens), has_reset, q), batch)
+
+
+def _tree_scan(
+    recurrence: Recurrence,
+    expand: Callable[[Tokens], Multiplier],
+    expand_runs: Callable[[Tokens], Multiplier],
+    sequence: tuple[Tokens, Array | None, Array],
+    initial: Array,
+) -> Array:
+    """Scans (tokens, reset, write), expanding tokens by `expand` and their runs by `expand_runs`."""
+    tokens, reset, write = sequence
+    batch, time = write.shape[:2]
+    if padding := -time % chunk_length(time):
+        tokens, (reset, write) = recurrence.pad(tokens, padding), pad_time((reset, write), padding)
+    chunks = tokens, reset, write = _as_chunks((tokens, reset, write))
+    multiplier = expand(tokens)
+
+    summaries = _summarise(recurrence, chunks, multiplier, batch)
+    entries = _entries(initial, _scan_summaries(recurrence, expand_runs, summaries, initial))
+    states = sequential.run(multiplier, reset, entries, write)
+    return states.reshape(batch, -1, *states.shape[2:])[:, :time]
+
+
+def _scan_summaries(
+    recurrence: Recurrence,
+    expand: Callable[[Tokens], Multiplier],
+    summaries: tuple[Tokens, Array | None, Array],
+    initial: Array,
+) -> Array:
+    runs, has_reset, q = summaries
+    if q.shape[1] <= _LONGEST_CHUNK:
+        return sequential.run(expand(runs), has_reset, initial, q)
+    return _tree_scan(recurrence, expand, expand, summaries, initial)
+
+
+def _forward(
+    recurrence: Recurrence, tokens: Tokens, reset: Array | None, initial: Array, write: Array
+) -> Array:
+    expanders = recurrence.token_multiplier, recurrence.run_multiplier
+    return _tree_scan(recurrence, *expanders, (tokens, reset, write), initial)
+
+
+def _backward(
+    recurrence: Recurrence,
+    tokens: Tokens,
+    reset: Array | None,
+    initial: Array,
+    states: Array,
+    cotangent: Array,
+) -> Adjoint:
+    shape, batch, nothing = states.shape, states.shape[0], jnp.zeros_like(initial)
+    tokens, reset, states, cotangent = _as_chunks((tokens, reset, states, cotangent))
+    multiplier = recurrence.token_multiplier(tokens)
+
+    # Between chunks the adjoint is the same scan, last chunk first and with P transposed.
+    summaries = _summarise(recurrence, (tokens, reset, cotangent), multiplier, batch, adjoint=True)
+    to_past = _scan_summaries(
+        recurrence,
+        lambda runs: recurrence.run_multiplier(runs).transpose(),
+        jax.tree.map(lambda x: jnp.flip(x, axis=1), summaries),
+        nothing,
+    )
+    from_future = jnp.flip(_by_sequence(_entries(nothing, to_past), batch), axis=1)
+
+    entries = _entries(initial, _by_sequence(states[:, -1], batch))
+    d_write, _, sensitivity = sequential.run_adjoint(
+        multiplier, reset, entries, states, cotangent, from_future.reshape(entries.shape)
+    )
+    return Adjoint(d_write.reshape(shape), to_past[:, -1], sensitivity.reshape(shape))
+
+
+SOLVER = Solver(_forward, _backward, granularity=chunk_length)

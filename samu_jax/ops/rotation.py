@@ -1,0 +1,109 @@
+"""SAMU's transition, as a `linear.Recurrence`, in its compressed form (C, G, D).
+
+States are [..., 2, groups, modes per group], real parts first. Everything else here is shaped to
+broadcast against [batch, time, 2, groups, modes per group].
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from samu_jax.ops import phase
+from samu_jax.ops.arguments import zero_padding
+from samu_jax.ops.linear import pad_time
+
+
+class Segment(NamedTuple):
+    """A run of tokens, which multiplies mode j by `exp(-nu[j] G + i (C theta[j] + D))`.
+
+    One token is (1, exp(eta), delta), and padding is (0, 0, 0).
+    """
+
+    count: Array | None  # C; None if it is 1 throughout, which spares the loops a select.
+    rate: Array  # G
+    shift: Array  # D
+
+    @classmethod
+    def of_tokens(cls, eta: Array, delta: Array, mask: Array | None) -> "Segment":
+        count = None if mask is None else mask[..., None].astype(eta.dtype)
+        tokens = cls(count, *zero_padding(mask, (jnp.exp(eta), delta)))
+        return jax.tree.map(lambda x: x[:, :, None, :, None], tokens)
+
+    def counted(self) -> Array:
+        return jnp.ones_like(self.rate[..., :1, :]) if self.count is None else self.count
+
+
+def _times_i(z: Array) -> Array:
+    sign = np.array([-1, 1], z.dtype).reshape((1,) * (z.ndim - 3) + (2, 1, 1))
+    return sign * jnp.flip(z, axis=-3)
+
+
+class Rotation(NamedTuple):
+    """A segment's multiplier, in factors. By angle addition, applying it needs one `exp`."""
+
+    nu: Array
+    rate: Array
+    cos_base: Array
+    sin_base: Array
+    cos_shift: Array
+    sin_shift: Array
+    is_empty: Array | None
+
+    def apply(self, state: Array) -> Array:
+        radius = jnp.exp(-self.nu * self.rate)
+        cos = self.cos_base * self.cos_shift - self.sin_base * self.sin_shift
+        sin = self.sin_base * self.cos_shift + self.cos_base * self.sin_shift
+        if self.is_empty is not None:
+            cos, sin = jnp.where(self.is_empty, 1, cos), jnp.where(self.is_empty, 0, sin)
+        return radius * cos * state + radius * sin * _times_i(state)
+
+    def transpose(self) -> "Rotation":
+        return self._replace(sin_base=-self.sin_base, sin_shift=-self.sin_shift)
+
+    def pull_back(self, cotangent: Array, state: Array) -> tuple[Array, Array]:
+        """The sensitivity's two parts are the gradients of the log radius and of the angle."""
+        pulled_back = self.transpose().apply(cotangent)
+        real, imaginary = jnp.split(state, 2, axis=-3)
+        return pulled_back, pulled_back * real - _times_i(pulled_back) * imaginary
+
+
+class Modes(NamedTuple):
+    """Each mode's base decay rate and phase."""
+
+    nu: Array
+    theta: Array
+
+    @classmethod
+    def grouped(cls, nu: Array, theta: Array, groups: int) -> "Modes":
+        return cls(*(x.reshape(1, 1, 1, groups, -1) for x in (nu, theta)))
+
+    def _rotation(self, segment: Segment, base: Array) -> Rotation:
+        tables = jnp.cos(base), jnp.sin(base), jnp.cos(segment.shift), jnp.sin(segment.shift)
+        is_empty = None if segment.count is None else segment.count == 0
+        return Rotation(self.nu, segment.rate, *tables, is_empty)
+
+    def token_multiplier(self, tokens: Segment) -> Rotation:
+        return self._rotation(tokens, self.theta)
+
+    def run_multiplier(self, runs: Segment) -> Rotation:
+        return self._rotation(runs, phase.multiple(runs.counted(), self.theta))
+
+    def total(self, tokens: Segment) -> Segment:
+        count, rate, shift = (x.sum(axis=1) for x in (tokens.counted(), tokens.rate, tokens.shift))
+        return Segment(count, rate, phase.wrap(shift))
+
+    def pad(self, tokens: Segment, count: int) -> Segment:
+        return pad_time(tokens._replace(count=tokens.counted()), count)
+
+    def gradient(self, tokens: Segment, sensitivity: Array) -> tuple["Modes", Segment]:
+        # The log radius is -nu G and the angle is C theta + D: both are a mode's factor times a
+        # token's, so one weighted sum over each side gives all four gradients.
+        of_mode = jnp.concatenate([-self.nu, jnp.ones_like(self.nu)], axis=2)
+        of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.counted()), axis=2)
+        d_nu, d_theta = jnp.split((sensitivity * of_token).sum((0, 1), keepdims=True), 2, axis=2)
+        d_rate, d_shift = jnp.split((sensitivity * of_mode).sum(-1, keepdims=True), 2, axis=2)
+        d_count = jax.tree.map(jnp.zeros_like, tokens.count)
+        return Modes(d_nu, d_theta), Segment(d_count, d_rate, d_shift * tokens.counted())

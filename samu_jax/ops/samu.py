@@ -1,0 +1,144 @@
+"""SAMU's recurrence: complex modes whose decay and phase a few controllers steer."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from samu_jax.ops import arguments, associative, linear, reference, sequential
+from samu_jax.ops.dispatch import KERNELS, Implementation, resolve_implementation
+from samu_jax.ops.rotation import Modes, Segment
+
+
+def samu_scan(
+    write: Float[Array, "*batch time 2*modes"],
+    eta: Float[Array, "*batch time groups"],
+    delta: Float[Array, "*batch time groups"],
+    nu: Float[Array, " modes"],
+    theta: Float[Array, " modes"],
+    initial_state: Float[Array, "*batch 2*modes"] | None = None,
+    reset: Bool[Array, "*batch time"] | None = None,
+    mask: Bool[Array, "*batch time"] | None = None,
+    implementation: Implementation = "auto",
+) -> tuple[Float[Array, "*batch time 2*modes"], Float[Array, "*batch 2*modes"]]:
+    """Runs SAMU's recurrence over a sequence.
+
+    For mode j, in group g = j // (modes / groups)::
+
+        z[t, j] = exp(-nu[j] exp(eta[t, g]) + i (theta[j] + delta[t, g])) z[t-1, j] + write[t, j]
+
+    >>> write, still = jnp.array([[1.0, 0.0], [0.0, 0.0]]), jnp.zeros((2, 1))
+    >>> nu, theta = jnp.log(jnp.array([2.0])), jnp.array([jnp.pi / 2])
+    >>> states, final = samu_scan(write, still, still, nu, theta)
+    >>> print(abs(final).round(3))  # halved, and turned by a quarter
+    [0.  0.5]
+
+    Args:
+        write: What each token adds to the state, real parts first. It already holds gamma.
+        eta: The log of each token's factor on the decay rate.
+        delta: Each token's addition to the phase.
+        nu: Each mode's base decay rate, zero or more.
+        theta: Each mode's base phase, in radians per token.
+        initial_state: The state before the first token; zeros by default.
+        reset: True on a segment's first token, which starts from zeros.
+        mask: False on padding, which leaves the state as it is.
+        implementation: The algorithm. A named one runs or raises.
+
+    Returns:
+        The state after each token, in `write`'s dtype and zero where masked; and the final
+        state, in float32 or wider.
+    """
+    write, eta, delta, nu, theta = map(jnp.asarray, (write, eta, delta, nu, theta))
+    arguments.check_axes("write", write, "time", "2 * modes")
+    _check_operands(write, eta, delta, nu, theta)
+    implementation = resolve_implementation(implementation, "samu", write.shape)
+    reset, mask = arguments.token_flags(reset, mask, write.shape[:-1])
+    state = arguments.starting_state(initial_state, write, eta, delta, nu, theta)
+    if write.size == 0:
+        return write, state
+
+    per_sequence = arguments.merge_batch((write, eta, delta, state, reset, mask), write.shape[:-2])
+    states, final = _samu_scan(implementation, nu, theta, *per_sequence)
+    return states.reshape(write.shape), final.reshape(state.shape)
+
+
+def samu_step(
+    write: Float[Array, "*batch 2*modes"],
+    eta: Float[Array, "*batch groups"],
+    delta: Float[Array, "*batch groups"],
+    nu: Float[Array, " modes"],
+    theta: Float[Array, " modes"],
+    state: Float[Array, "*batch 2*modes"] | None = None,
+    reset: Bool[Array, "*batch"] | None = None,
+    mask: Bool[Array, "*batch"] | None = None,
+    implementation: Implementation = "auto",
+) -> tuple[Float[Array, "*batch 2*modes"], Float[Array, "*batch 2*modes"]]:
+    """`samu_scan` for one token, with no time axis. Returns the output and the new state."""
+    write, eta, delta, nu, theta = map(jnp.asarray, (write, eta, delta, nu, theta))
+    arguments.check_axes("write", write, "2 * modes")
+    _check_operands(write, eta, delta, nu, theta)
+    batch = write.shape[:-1]
+    reset, mask = arguments.token_flags(reset, mask, batch)
+    write, eta, delta, reset, mask = arguments.add_time_axis(
+        (write, eta, delta, reset, mask), batch
+    )
+    states, state = samu_scan(write, eta, delta, nu, theta, state, reset, mask, implementation)
+    return states[..., 0, :], state
+
+
+def _check_operands(write: Array, eta: Array, delta: Array, nu: Array, theta: Array) -> None:
+    for name, value in dict(write=write, eta=eta, delta=delta, nu=nu, theta=theta).items():
+        arguments.check_real_float(name, value)
+    if write.shape[-1] % 2:
+        raise ValueError(f"write has shape {write.shape}, but its last axis must be 2 * modes")
+    modes, groups = write.shape[-1] // 2, eta.shape[-1] if eta.ndim else 1
+    because = f"for a write of shape {write.shape}"
+    arguments.check_shape("nu", nu, (modes,), because)
+    arguments.check_shape("theta", theta, (modes,), because)
+    arguments.check_shape("eta", eta, (*write.shape[:-1], groups), because)
+    arguments.check_shape("delta", delta, eta.shape, "to match eta")
+    if groups == 0 or modes % groups:
+        raise ValueError(
+            f"eta has shape {eta.shape}, but its groups must divide the modes, of shape {nu.shape}"
+        )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@jax.named_scope("samu_scan")
+def _samu_scan(
+    implementation: Implementation,
+    nu: Array,
+    theta: Array,
+    write: Array,
+    eta: Array,
+    delta: Array,
+    state: Array,
+    reset: Array | None,
+    mask: Array | None,
+) -> tuple[Array, Array]:
+    nu, theta, eta, delta = (x.astype(state.dtype) for x in (nu, theta, eta, delta))
+    eta, delta = arguments.zero_padding(mask, eta), arguments.zero_padding(mask, delta)
+
+    if implementation in KERNELS:
+        import samu_kernels  # Here, so that other users never load Mosaic GPU.
+
+        interpret = implementation == "pallas_interpret"
+        return samu_kernels.samu_scan(
+            write, eta, delta, nu, theta, state, reset, mask, interpret=interpret
+        )
+
+    real_write = arguments.zero_padding(mask, write).astype(state.dtype)
+    if implementation == "reference":
+        states = reference.samu_scan(real_write, eta, delta, nu, theta, state, reset, mask)
+    else:
+        batch, time, groups = eta.shape
+        states = linear.scan(
+            sequential.SOLVER if implementation == "xla" else associative.SOLVER,
+            Modes.grouped(nu, theta, groups),
+            Segment.of_tokens(eta, delta, mask),
+            real_write.reshape(batch, time, 2, groups, -1),
+            state.reshape(batch, 2, groups, -1),
+            reset,
+        ).reshape(write.shape)
+    return arguments.zero_padding(mask, states).astype(write.dtype), states[:, -1]
