@@ -38,7 +38,8 @@ def chunk_length(time: int) -> int:
 
 def _as_chunks(tree: Any) -> Any:
     """From [batch, time] to [batch * chunks, chunk length]."""
-    return jax.tree.map(lambda x: x.reshape(-1, chunk_length(x.shape[1]), *x.shape[2:]), tree)
+    tree = jax.tree.map(lambda x: x.reshape(-1, chunk_length(x.shape[1]), *x.shape[2:]), tree)
+    return lax.optimization_barrier(tree)  # Or XLA makes a padded copy for each of two passes.
 
 
 def _by_sequence(tree: Any, batch: int) -> Any:

@@ -16,8 +16,8 @@ class Decay(NamedTuple):
     def transpose(self) -> "Decay":
         return self
 
-    def pull_back(self, cotangent: Array, state: Array) -> tuple[Array, Array]:
-        return self.apply(cotangent), cotangent * state
+    def sensitivity(self, state: Array, cotangent: Array, pulled_back: Array) -> Array:
+        return cotangent * state
 
 
 class Channels(NamedTuple):

@@ -25,10 +25,10 @@ class Multiplier(Protocol):
 
     def transpose(self) -> Self: ...
 
-    def pull_back(self, cotangent: Array, state: Array) -> tuple[Array, Array]:
-        """The cotangent of `state` through `apply`, and this multiplier's own "sensitivity".
+    def sensitivity(self, state: Array, cotangent: Array, pulled_back: Array) -> Array:
+        """The terms of this multiplier's gradient, shaped as a state, before any are summed.
 
-        The sensitivity is shaped as a state; `Recurrence.gradient` sums it into gradients.
+        `cotangent` is that of `apply(state)`, and `pulled_back` is its image under the transpose.
         """
         ...
 
@@ -86,7 +86,14 @@ def unless_reset(reset: Array | None, value: Array) -> Array:
 
 def carry_over(multiplier: Multiplier, reset: Array | None, state: Array) -> Array:
     """What a token keeps of the state before it."""
-    return multiplier.apply(unless_reset(reset, state))
+    return unless_reset(reset, multiplier.apply(state))
+
+
+def _carry_all_over(
+    recurrence: Recurrence, tokens: Tokens, reset: Array | None, previous: Array
+) -> Array:
+    """`carry_over` for autodiff: it selects first, so a dropped NaN reaches no gradient."""
+    return recurrence.token_multiplier(tokens).apply(unless_reset(reset, previous))
 
 
 def scan(
@@ -100,7 +107,7 @@ def scan(
     """Returns the state after each token. Differentiable in either mode, to any order."""
     time = write.shape[1]
     if time == 1:
-        return carry_over(recurrence.token_multiplier(tokens), reset, initial[:, None]) + write
+        return _carry_all_over(recurrence, tokens, reset, initial[:, None]) + write
     # Padded out here, so that the backward pass finds its buffers padded already.
     if padding := -time % solver.granularity(time):
         tokens, (write, reset) = recurrence.pad(tokens, padding), pad_time((write, reset), padding)
@@ -142,7 +149,7 @@ def _scan_jvp(solver: Solver, primals: tuple, tangents: tuple) -> tuple[Array, A
     def carried(inputs: _Inputs, states: Array) -> Array:
         recurrence, tokens, initial = inputs
         previous = jnp.concatenate([initial[:, None], states[:, :-1]], axis=1)
-        return carry_over(recurrence.token_multiplier(tokens), reset, previous)
+        return _carry_all_over(recurrence, tokens, reset, previous)
 
     def system(unknowns: tuple[_Inputs, Array]) -> tuple[_Inputs, Array]:
         d_inputs, d_states = unknowns

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from samu_jax.ops import phase
 from samu_jax.ops.arguments import zero_padding
@@ -37,8 +36,9 @@ class Segment(NamedTuple):
 
 
 def _times_i(z: Array) -> Array:
-    sign = np.array([-1, 1], z.dtype).reshape((1,) * (z.ndim - 3) + (2, 1, 1))
-    return sign * jnp.flip(z, axis=-3)
+    real, imaginary = jnp.split(z, 2, axis=-3)
+    # A select vectorises on the CPU, where a concatenation or a flip does not.
+    return jnp.where(lax.broadcasted_iota(jnp.int32, z.shape, z.ndim - 3) == 0, -imaginary, real)
 
 
 class Rotation(NamedTuple):
@@ -63,11 +63,10 @@ class Rotation(NamedTuple):
     def transpose(self) -> "Rotation":
         return self._replace(sin_base=-self.sin_base, sin_shift=-self.sin_shift)
 
-    def pull_back(self, cotangent: Array, state: Array) -> tuple[Array, Array]:
-        """The sensitivity's two parts are the gradients of the log radius and of the angle."""
-        pulled_back = self.transpose().apply(cotangent)
+    def sensitivity(self, state: Array, cotangent: Array, pulled_back: Array) -> Array:
+        """The gradients of the log radius and of the angle, in place of real and imaginary."""
         real, imaginary = jnp.split(state, 2, axis=-3)
-        return pulled_back, pulled_back * real - _times_i(pulled_back) * imaginary
+        return pulled_back * real - _times_i(pulled_back) * imaginary
 
 
 class Modes(NamedTuple):
@@ -104,6 +103,9 @@ class Modes(NamedTuple):
         of_mode = jnp.concatenate([-self.nu, jnp.ones_like(self.nu)], axis=2)
         of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.counted()), axis=2)
         d_nu, d_theta = jnp.split((sensitivity * of_token).sum((0, 1), keepdims=True), 2, axis=2)
-        d_rate, d_shift = jnp.split((sensitivity * of_mode).sum(-1, keepdims=True), 2, axis=2)
+        # Flat, because jax 0.10 takes 40 times as long over the five axes.
+        of_mode = of_mode.reshape(1, -1, of_mode.shape[-1])
+        over_modes = (sensitivity.reshape(-1, *of_mode.shape[1:]) * of_mode).sum(-1)
+        d_rate, d_shift = jnp.split(over_modes.reshape(of_token.shape), 2, axis=2)
         d_count = jax.tree.map(jnp.zeros_like, tokens.count)
         return Modes(d_nu, d_theta), Segment(d_count, d_rate, d_shift * tokens.counted())

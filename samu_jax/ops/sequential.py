@@ -59,21 +59,23 @@ def run_adjoint(
     """Backpropagates `cotangent`, and `from_future` on the last state, through `run`."""
     last = states.shape[1] - 1
 
-    def rows(t: Array | int, cotangent: Array, states: Array) -> tuple[Array, Array]:
-        return token_at(cotangent, t), jnp.where(t > 0, token_at(states, t - 1), initial)
+    def state_before(t: Array | int, states: Array) -> Array:
+        previous = jnp.where(t > 0, token_at(states, t - 1), initial)
+        return unless_reset(token_at(reset, t), previous)
 
-    def turn(carry: tuple, _: None) -> tuple[tuple, None]:
-        t, from_future, (cotangent_t, previous), (d_write, sensitivity) = carry
+    def turn(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+        t, total, previous, d_write, sensitivity = carry
         multiplier_t, reset_t = token_at((multiplier, reset), t)
-        total = from_future + cotangent_t
-        to_past, sensitivity_t = multiplier_t.pull_back(
-            unless_reset(reset_t, total), unless_reset(reset_t, previous)
-        )
-        buffers = _put(d_write, t, total), _put(sensitivity, t, sensitivity_t)
-        return (t - 1, to_past, rows(t - 1, *buffers), buffers), None
+        # Without the barrier XLA computes this afresh inside each of its uses.
+        to_past = lax.optimization_barrier(carry_over(multiplier_t.transpose(), reset_t, total))
+        sensitivity_t = multiplier_t.sensitivity(previous, total, to_past)
+        d_write, sensitivity = _put(d_write, t, total), _put(sensitivity, t, sensitivity_t)
+        total = to_past + jnp.where(t > 0, token_at(d_write, t - 1), 0)
+        return (t - 1, total, state_before(t - 1, sensitivity), d_write, sensitivity), None
 
-    start = (last, from_future, rows(last, cotangent, states), (cotangent, states))
-    (_, d_initial, _, (d_write, sensitivity)), _ = lax.scan(turn, start, length=last + 1)
+    total = from_future + token_at(cotangent, last)
+    start = (jnp.int32(last), total, state_before(last, states), cotangent, states)
+    (_, d_initial, _, d_write, sensitivity), _ = lax.scan(turn, start, length=last + 1)
     return Adjoint(d_write, d_initial, sensitivity)
 
 

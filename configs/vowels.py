@@ -1,0 +1,13 @@
+"""Tell nine speakers apart on the bundled JapaneseVowels."""
+
+from ml_collections import ConfigDict
+
+from samu_jax.training import series_config
+
+
+def get_config() -> ConfigDict:
+    config = series_config()
+    config.data.train = "bundled:JapaneseVowels_TRAIN.ts"
+    config.data.test = "bundled:JapaneseVowels_TEST.ts"
+    config.steps = 1000
+    return config

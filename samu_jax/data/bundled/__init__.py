@@ -1,0 +1,1 @@
+"""Data sets that ship with the package; README.md credits them."""

@@ -1,0 +1,119 @@
+"""Turns series into padded, standardised arrays, with statistics from the training data alone."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from samu_jax.data.series import Series, SeriesSet, match_label
+from samu_jax.errors import UserError
+
+
+class Encoded(NamedTuple):
+    inputs: np.ndarray  # float32 [series, time, features], zero past each length
+    lengths: np.ndarray  # int32 [series]
+    targets: np.ndarray  # int32 class numbers, or float32 standardised values
+
+    def take(self, indices: np.ndarray) -> "Encoded":
+        return Encoded(*(x[indices] for x in self))
+
+
+def _measurements(series: Series) -> np.ndarray:
+    """The channels and, with timestamps, the time since the step before."""
+    if series.times is None:
+        return series.values
+    return np.column_stack([series.values, np.diff(series.times, prepend=np.nan)])
+
+
+def _mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:
+    present = np.ma.masked_invalid(columns)
+    mean, scale = present.mean(axis=0).filled(0), present.std(axis=0).filled(0)
+    # A constant column's deviation is rounding error, which must not be scaled up.
+    return mean.tolist(), np.where(scale > 1e-12 * np.abs(mean), scale, 1).tolist()
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """How series become model inputs. It is plain JSON, and a run folder keeps it.
+
+    The features are the standardised channels, with gaps interpolated; with timestamps, the
+    standardised time since the step before; and a missing-value flag for each channel that has
+    gaps in the training data.
+    """
+
+    channels: int
+    has_times: bool
+    mean: list[float]
+    scale: list[float]
+    flagged_channels: list[int]
+    labels: list[str] | None
+    target_mean: float
+    target_scale: float
+
+    @classmethod
+    def fit(cls, train: SeriesSet) -> "Encoding":
+        steps = np.concatenate([_measurements(series) for series in train.series])
+        flagged = np.flatnonzero(np.isnan(steps[:, : train.channels]).any(axis=0)).tolist()
+        target_mean, target_scale = 0.0, 1.0
+        if train.labels is None:
+            targets = np.array([[series.target] for series in train.series])
+            (target_mean,), (target_scale,) = _mean_and_scale(targets)
+        mean, scale = _mean_and_scale(steps)
+        return cls(
+            channels=train.channels,
+            has_times=train.has_times,
+            mean=mean,
+            scale=scale,
+            flagged_channels=flagged,
+            labels=train.labels,
+            target_mean=target_mean,
+            target_scale=target_scale,
+        )
+
+    @property
+    def features(self) -> int:
+        return len(self.mean) + len(self.flagged_channels)
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
+
+    def encode(self, data: SeriesSet) -> Encoded:
+        """Raises a UserError if the data is not of the training data's kind."""
+        self._check_kind(data)
+        lengths = np.array([len(series.values) for series in data.series], np.int32)
+        inputs = np.zeros((len(lengths), lengths.max(), self.features), np.float32)
+        for row, series in zip(inputs, data.series, strict=True):
+            row[: len(series.values)] = self._features(series)
+        targets = [self._target(series, data.source) for series in data.series]
+        dtype = np.float32 if self.labels is None else np.int32
+        return Encoded(inputs, lengths, np.array(targets, dtype))
+
+    def _check_kind(self, data: SeriesSet) -> None:
+        def describe(kind: "SeriesSet | Encoding") -> str:
+            times = " with timestamps" if kind.has_times else ""
+            targets = "numeric targets" if kind.labels is None else "class labels"
+            return f"{kind.channels} channel(s){times} and {targets}"
+
+        if describe(data) != describe(self):
+            raise UserError(
+                f"{data.source} has {describe(data)}, but the training data has {describe(self)}"
+            )
+
+    def _features(self, series: Series) -> np.ndarray:
+        columns = (_measurements(series) - self.mean) / self.scale
+        is_missing = np.isnan(columns)
+        times = np.arange(len(columns)) if series.times is None else series.times
+        for column, gaps in zip(columns.T, is_missing.T, strict=True):
+            column[gaps] = 0 if gaps.all() else np.interp(times[gaps], times[~gaps], column[~gaps])
+        return np.column_stack([columns, is_missing[:, self.flagged_channels]])
+
+    def _target(self, series: Series, source: str) -> float:
+        if self.labels is None:
+            return (float(series.target) - self.target_mean) / self.target_scale
+        if (label := match_label(str(series.target), self.labels)) is None:
+            raise UserError(
+                f"{source}, line {series.line}: the label {series.target!r} is not one of the "
+                "training data's"
+            )
+        return self.labels.index(label)

@@ -1,0 +1,209 @@
+"""The `.ts` format of the UCR, UEA and TSER archives.
+
+Header lines start with `@` and end at `@data`. Each later line is one series: channels separated
+by colons, then its target. A channel is `value,value,...`, or `(time,value),...` with timestamps.
+"""
+
+import dataclasses
+import datetime
+import math
+import re
+
+import numpy as np
+
+from samu_jax.data.series import Series, SeriesSet, match_label
+from samu_jax.errors import UserError
+
+_MISSING = {"?", "nan"}
+_FLAGS = {"timestamps", "missing", "univariate", "equallength", "classlabel", "targetlabel"}
+_PAIR = r"\(([^(),]*),([^(),]*)\)"
+_PAIRS = re.compile(rf"\s*{_PAIR}\s*(?:,\s*{_PAIR}\s*)*")
+_COLON_OR_PAIR = re.compile(r"\([^()]*\)|:")
+
+
+class _LineError(Exception):
+    """A fault in the line being read."""
+
+
+@dataclasses.dataclass
+class _Header:
+    flags: set[str] = dataclasses.field(default_factory=set)  # Those that are true
+    labels: list[str] | None = None
+    channels: int | None = None
+    length: int | None = None
+    is_complete: bool = False
+
+
+def parse(text: str, source: str) -> SeriesSet:
+    """Parses a file's text.
+
+    Raises:
+        UserError: With the source, the line and the cause, if the file is malformed.
+    """
+    header, series = _Header(), []
+    for number, line in enumerate(text.split("\n"), start=1):
+        line = line.strip()
+        if not line or line.startswith(("#", "%")):
+            continue
+        try:
+            if "\ufffd" in line or "\0" in line:
+                raise _LineError("this is not UTF-8 text; save the file as UTF-8")
+            if header.is_complete:
+                series.append(_read_series(line, number, header))
+            else:
+                _read_header_line(line, header)
+        except _LineError as error:
+            raise UserError(f"{source}, line {number}: {error}") from None
+    if not series:
+        lack = "no series after @data" if header.is_complete else "no @data line"
+        raise UserError(f"{source}: the file has {lack}")
+    return SeriesSet(source, series, header.labels)
+
+
+def _quote(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def _read_header_line(line: str, header: _Header) -> None:
+    if not line.startswith("@"):
+        raise _LineError(
+            f"expected a .ts header line such as @data, or a # comment, but found {_quote(line)}"
+        )
+    tag, *words = line.split()
+    key = tag[1:].lower()
+    if key in _FLAGS:
+        if not words or words[0].lower() not in ("true", "false"):
+            raise _LineError(f"{tag} must be followed by true or false")
+        if words[0].lower() == "true":
+            header.flags.add(key)
+            if key == "classlabel":
+                header.labels = _declared_labels(words[1:])
+    elif key in ("dimensions", "dimension"):
+        header.channels = _count(tag, words)
+    elif key == "serieslength":
+        header.length = _count(tag, words)
+    elif key == "data":
+        if words:
+            raise _LineError("the series must start on the line after @data")
+        if ("classlabel" in header.flags) == ("targetlabel" in header.flags):
+            raise _LineError(
+                "the header must have either '@classLabel true' with the labels, or "
+                "'@targetLabel true'"
+            )
+        header.is_complete = True
+    elif key != "problemname":
+        raise _LineError(f"{_quote(tag)} is not a .ts header key")
+
+
+def _declared_labels(labels: list[str]) -> list[str]:
+    if not labels:
+        raise _LineError("'@classLabel true' must be followed by the labels")
+    return list(dict.fromkeys(labels))
+
+
+def _count(tag: str, words: list[str]) -> int:
+    if len(words) != 1 or not words[0].isdecimal():
+        raise _LineError(f"{tag} must be followed by one whole number")
+    return int(words[0])
+
+
+def _read_series(line: str, number: int, header: _Header) -> Series:
+    if line.startswith("@"):
+        raise _LineError(f"the header line {_quote(line)} comes after @data")
+    has_times = "timestamps" in header.flags
+    if has_times:  # A time of day holds colons too.
+        fields = _COLON_OR_PAIR.sub(lambda m: "\n" if m[0] == ":" else m[0], line).split("\n")
+    elif line.startswith("("):
+        raise _LineError("the series has (time,value) pairs, but there is no '@timeStamps true'")
+    else:
+        fields = line.split(":")
+    *channels, target = (field.strip() for field in fields)
+    if not channels or not target:
+        raise _LineError("expected the values, a colon and the target; is the line cut short?")
+
+    header.channels = header.channels or (1 if "univariate" in header.flags else len(channels))
+    if len(channels) != header.channels:
+        raise _LineError(
+            f"expected {header.channels} channel(s) and a target, separated by colons, "
+            f"but found {len(fields)} fields"
+        )
+    values, times = _timed_channels(channels) if has_times else (_plain_channels(channels), None)
+    if len(values) == 0:
+        raise _LineError("the series has no values")
+    if "equallength" in header.flags and not has_times:
+        header.length = header.length or len(values)
+        for length in (channel.count(",") + 1 for channel in channels if channel):
+            if length != header.length:
+                raise _LineError(
+                    f"found {length} values in a channel, but '@equalLength true' needs "
+                    f"{header.length}"
+                )
+    return Series(values, times, _target(target, header.labels), number)
+
+
+def _number(text: str) -> float:
+    text = text.strip()
+    if text.lower() in _MISSING:
+        return math.nan
+    try:
+        value = float(text)
+    except ValueError:
+        raise _LineError(
+            f"{_quote(text)} is not a number; commas separate values, and ? marks a missing one"
+        ) from None
+    if not math.isfinite(value):
+        raise _LineError(f"{_quote(text)} is not finite; ? marks a missing value")
+    return value
+
+
+def _plain_channels(channels: list[str]) -> np.ndarray:
+    """Lines the channels up at their starts. The end of a shorter one is missing."""
+    columns = [[_number(x) for x in channel.split(",")] if channel else [] for channel in channels]
+    values = np.full((max(map(len, columns)), len(columns)), np.nan)
+    for index, column in enumerate(columns):
+        values[: len(column), index] = column
+    return values
+
+
+def _timed_channels(channels: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Lines the channels up on all their timestamps. A channel is missing at the others'."""
+    columns: list[dict[float, float]] = []
+    for channel in channels:
+        if channel and not _PAIRS.fullmatch(channel):
+            raise _LineError(f"expected (time,value) pairs, but found {_quote(channel)}")
+        columns.append({})
+        for stamp, value in re.findall(_PAIR, channel):
+            time = _time(stamp.strip())
+            if time in columns[-1]:
+                raise _LineError(f"the timestamp {_quote(stamp)} occurs twice in one channel")
+            columns[-1][time] = _number(value)
+    times = sorted(set().union(*columns))
+    values = [[column.get(time, math.nan) for column in columns] for time in times]
+    return np.array(values), np.array(times)
+
+
+def _time(stamp: str) -> float:
+    try:
+        if math.isfinite(time := float(stamp)):
+            return time
+    except ValueError:
+        pass
+    try:
+        moment = datetime.datetime.fromisoformat(stamp)
+    except ValueError:
+        raise _LineError(
+            f"the timestamp {_quote(stamp)} is neither a number nor an ISO 8601 date, "
+            "such as 2024-03-01 12:00:00"
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+
+def _target(text: str, labels: list[str] | None) -> str | float:
+    if labels is None:
+        if math.isnan(value := _number(text)):
+            raise _LineError("the target is missing")
+        return value
+    if (label := match_label(text, labels)) is None:
+        declared = _quote(" ".join(labels))
+        raise _LineError(f"the label {_quote(text)} is not among @classLabel's {declared}")
+    return label

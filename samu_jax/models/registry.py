@@ -1,0 +1,84 @@
+"""Cells by name, all sized by the real scalars that they carry."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from samu_jax import ops
+from samu_jax.cells import RGLRUCell, RTUCell, SAMUCell
+
+
+@dataclasses.dataclass(frozen=True)
+class CellSpec:
+    """A cell's name and settings. Each cell reads those that it has."""
+
+    cell: str
+    state_size: int
+    groups: int = 1
+    num_blocks: int = 1
+    r_min: float = 0.0
+    r_max: float = 1.0
+    max_phase: float = 2 * math.pi
+    gamma: str = "derived"
+    control_scale: float | None = None
+    implementation: str = "auto"
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.cell not in CELLS:
+            raise ValueError(f"cell {self.cell!r} is not one of {', '.join(CELLS)}")
+        if self.dtype not in ("float32", "bfloat16"):
+            raise ValueError(f"dtype {self.dtype!r} is neither float32 nor bfloat16")
+        if self.state_size % CELLS[self.cell].reals_per_unit:
+            raise ValueError(f"state_size is {self.state_size}, but must be even for {self.cell}")
+        self.build()  # The cell checks its own settings.
+        self.resolved_implementation(batch=1, time=1)
+
+    def build(self, name: str | None = None) -> nn.RNNCellBase:
+        entry = CELLS[self.cell]
+        size = self.state_size // entry.reals_per_unit
+        settings = {setting: getattr(self, setting) for setting in entry.settings}
+        return entry.cell_class(size, dtype=jnp.dtype(self.dtype), name=name, **settings)
+
+    @property
+    def input_size(self) -> int | None:
+        """The width that the cell's input must have, if any."""
+        return self.state_size if CELLS[self.cell].input_is_state_sized else None
+
+    @property
+    def state_bytes(self) -> int:
+        """One sequence's state, which is float32 whatever `dtype` is."""
+        return 4 * self.state_size
+
+    def resolved_implementation(self, batch: int, time: int) -> str:
+        """What runs the cell over inputs of this shape."""
+        if recurrence := CELLS[self.cell].recurrence:
+            shape = (batch, time, self.state_size)
+            return ops.resolve_implementation(self.implementation, recurrence, shape)
+        if self.implementation != "auto":
+            raise ValueError(f"implementation must be 'auto' for Flax's own cell {self.cell!r}")
+        return "flax"
+
+
+class CellEntry(NamedTuple):
+    cell_class: Callable[..., nn.RNNCellBase]
+    reals_per_unit: int = 1
+    recurrence: Literal["samu", "real"] | None = None
+    settings: tuple[str, ...] = ()
+    input_is_state_sized: bool = False
+
+
+_MODAL = ("r_min", "r_max", "max_phase", "gamma", "implementation")
+
+CELLS: dict[str, CellEntry] = {
+    "samu": CellEntry(SAMUCell, 2, "samu", (*_MODAL, "groups", "control_scale")),
+    "rtu": CellEntry(RTUCell, 2, "samu", _MODAL),
+    "rglru": CellEntry(RGLRUCell, 1, "real", ("num_blocks", "implementation"), True),
+    "gru": CellEntry(nn.GRUCell),
+    "lstm": CellEntry(nn.OptimizedLSTMCell, 2),
+    "rnn": CellEntry(nn.SimpleCell),
+}

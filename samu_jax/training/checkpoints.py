@@ -1,0 +1,53 @@
+"""Saves and restores a learner's state. Orbax commits a checkpoint by renaming its folder."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from samu_jax.errors import UserError
+from samu_jax.training.learner import State
+
+_KEPT = 2
+
+
+class Checkpoints:
+    """The checkpoints in a folder, by the number of updates made."""
+
+    def __init__(self, checkpointer: ocp.training.Checkpointer) -> None:
+        self._checkpointer = checkpointer
+
+    @property
+    def latest_step(self) -> int | None:
+        latest = self._checkpointer.latest
+        return None if latest is None else latest.step
+
+    def save(self, step: int, state: State) -> None:
+        # As NumPy arrays, which record no devices, so that any machine can restore them.
+        self._checkpointer.save_checkpointables(step, jax.device_get(state))
+
+    def restore(self, step: int, shapes: State) -> State:
+        """Returns those parts of the state that `shapes` has."""
+        like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        try:
+            state: Any = self._checkpointer.load_checkpointables(step, like)
+        except Exception as error:  # Orbax and TensorStore share no base class.
+            cause = " ".join(str(error).split())[:300]
+            folder = self._checkpointer.directory / str(step)
+            raise UserError(f"the checkpoint {folder} cannot be read: {cause}") from error
+        return jax.device_put(state)
+
+
+@contextlib.contextmanager
+def open_checkpoints(folder: Path, *, writable: bool) -> Iterator[Checkpoints]:
+    """A reader leaves unfinished checkpoints alone, since a trainer may be writing one."""
+    with ocp.training.Checkpointer(
+        folder.resolve(),
+        preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
+        cleanup_tmp_directories=writable,
+    ) as checkpointer:
+        yield Checkpoints(checkpointer)

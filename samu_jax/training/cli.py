@@ -1,0 +1,77 @@
+"""The commands `samu-train` and `samu-eval`, which are also `train.py` and `eval.py`."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict
+
+from samu_jax.errors import UserError
+from samu_jax.training.config import load_config, settings_of
+from samu_jax.training.loop import NonFiniteError, evaluate, train
+
+_DEFINERS = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
+
+
+def train_main() -> None:
+    """Trains a model, and prints its result. The same command again resumes."""
+
+    def run(argv: list[str]) -> dict[str, Any]:
+        values = flags.FlagValues()
+        flags.DEFINE_string("config", "vowels", "A config file, or a shipped one's name.", flag_values=values)
+        flags.DEFINE_string("workdir", None, "The run's folder; by default a new one.", flag_values=values)
+        values(argv, known_only=True)  # The config decides which other flags there are.
+        config = load_config(values.config)
+        _define_overrides(config, values)
+        _parse(argv, values, train_main.__doc__)
+        overrides = {key: values[f"config.{key}"].value for key in settings_of(config)}
+        config.update_from_flattened_dict(overrides)
+        return train(config, values.workdir)
+
+    _exit_with(run)
+
+
+def eval_main() -> None:
+    """Scores the latest checkpoint of a run, and prints the scores."""
+
+    def run(argv: list[str]) -> dict[str, Any]:
+        values = flags.FlagValues()
+        flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
+        flags.DEFINE_string("data", None, "A .ts file; by default the run's test file.", flag_values=values)
+        flags.DEFINE_string("implementation", None, "The scan; by default the run's.", flag_values=values)
+        _parse(argv, values, eval_main.__doc__)
+        if not values.workdir:
+            raise UserError("name the run's folder with --workdir")
+        return evaluate(values.workdir, values.data, values.implementation)
+
+    _exit_with(run)
+
+
+def _define_overrides(config: ConfigDict, values: flags.FlagValues) -> None:
+    """One typed flag for each setting, so that absl lists them and suggests spellings."""
+    for key, default in settings_of(config).items():
+        parent, _, leaf = key.rpartition(".")
+        kind = (config[parent] if parent else config).get_type(leaf)
+        define: Any = _DEFINERS.get(kind, flags.DEFINE_string)
+        define(f"config.{key}", default, f"({kind.__name__})", flag_values=values)
+
+
+def _parse(argv: list[str], values: flags.FlagValues, summary: str | None) -> None:
+    if {"-h", "--help"} & set(argv):
+        lines = (f"  --{name}={values[name].default}  {values[name].help}" for name in values)
+        print(summary, "", *lines, sep="\n")
+        sys.exit(0)
+    if stray := values(argv)[1:]:
+        raise UserError(f"unexpected argument {stray[0]!r}; flags look like --name=value")
+
+
+def _exit_with(run: Callable[[list[str]], dict[str, Any]]) -> None:
+    try:
+        print(json.dumps(run(sys.argv), indent=2))
+    except (UserError, NonFiniteError, flags.Error, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. Training resumes from its last checkpoint.", file=sys.stderr)
+        sys.exit(130)

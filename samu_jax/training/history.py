@@ -1,0 +1,70 @@
+"""A run's metrics over time: `metrics.jsonl`, TensorBoard events and `curves.png`."""
+
+import io
+import json
+import os
+from typing import Any
+
+from matplotlib.figure import Figure
+from tensorboardX import SummaryWriter
+
+from samu_jax.training.run_folder import RunFolder, write_atomically
+
+Row = dict[str, Any]
+
+
+class History:
+    """Appends one row for each update. Rows after `start`, the resumed checkpoint, are dropped."""
+
+    def __init__(self, folder: RunFolder, start: int) -> None:
+        self._folder = folder
+        lines = folder.metrics.read_bytes().splitlines(keepends=True)[:start] if start else []
+        write_atomically(folder.metrics, b"".join(lines))
+        self._file = folder.metrics.open("a", buffering=1)
+        # The suffix keeps a quick restart from overwriting the events of the same second.
+        earlier = len(list(folder.path.glob("events.out.tfevents.*")))
+        self._events = SummaryWriter(
+            str(folder.path.resolve()), purge_step=start + 1, filename_suffix=f".{earlier}"
+        )
+
+    def append(self, step: int, metrics: dict[str, float]) -> None:
+        self._file.write(json.dumps({"step": step, **metrics}) + "\n")
+        for name, value in metrics.items():
+            self._events.add_scalar(name, value, step)
+
+    def sync(self) -> None:
+        """Puts the rows so far on disk, ahead of the checkpoint that stands for them."""
+        os.fsync(self._file.fileno())
+        self._events.flush()
+
+    def plot(self) -> None:
+        rows = [json.loads(line) for line in self._folder.metrics.read_bytes().splitlines()]
+        if rows:
+            write_atomically(self._folder.curves, _curves(rows))
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()
+
+
+def _curves(rows: list[Row]) -> bytes:
+    """One panel for the losses, and one for each validation score."""
+    names = {name for row in rows for name in row}
+    losses = sorted(names & {"loss", "validation_loss"})
+    scores = sorted(name for name in names - {*losses} if name.startswith("validation_"))
+    panels = {"loss": losses} | {name.replace("_", " "): [name] for name in scores}
+
+    figure = Figure(figsize=(5.5 * len(panels), 3.8), layout="constrained")
+    for index, (title, curves) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(1, len(panels), index, title=title, xlabel="update")
+        for name in curves:
+            steps, values = zip(*((r["step"], r[name]) for r in rows if name in r), strict=True)
+            if name == "loss":
+                axes.plot(steps, values, color="C0", linewidth=0.8, label="training")
+            else:
+                axes.plot(steps, values, color="C1", marker=".", label="validation")
+        axes.grid(alpha=0.3)
+        axes.legend()
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110)
+    return image.getvalue()

@@ -1,0 +1,135 @@
+"""A run's folder: its config, its record and its result. docs/run-folder.md gives the format."""
+
+import contextlib
+import datetime
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from samu_jax.errors import UserError
+from samu_jax.training.config import settings_of
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leaves the old file or the new one, whenever the process dies."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _write_json(path: Path, value: Any) -> None:
+    write_atomically(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be read: {error}") from error
+
+
+def new_workdir(parent: Path = Path("runs")) -> Path:
+    """Makes a folder that no other run has, named for the time."""
+    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    for attempt in itertools.count():
+        path = parent / (f"{stamp}-{attempt}" if attempt else stamp)
+        if not path.exists():
+            with contextlib.suppress(FileExistsError):
+                path.mkdir(parents=True)
+                break
+    return path
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = self.path / "checkpoints"
+        self.metrics = self.path / "metrics.jsonl"
+        self.curves = self.path / "curves.png"
+        self._config = self.path / "config.json"
+        self._record = self.path / "run.json"
+        self._result = self.path / "result.json"
+
+    @property
+    def holds_run(self) -> bool:
+        return self._record.exists() and self._config.exists()
+
+    def config(self) -> ConfigDict:
+        return ConfigDict(_read_json(self._config))
+
+    def record(self) -> dict[str, Any]:
+        """What stays fixed from the run's start: the schedule's horizon and the task's metadata."""
+        if not self._record.exists():
+            raise UserError(f"{self.path} is not a run folder: it has no {self._record.name}")
+        record = _read_json(self._record)
+        if record.get("format_version") != FORMAT_VERSION:
+            raise UserError(
+                f"{self._record} has format version {record.get('format_version')}, but this "
+                f"release of samu-jax reads version {FORMAT_VERSION}"
+            )
+        return record
+
+    def horizon_for(self, config: ConfigDict) -> int:
+        """Returns the length of the schedule, or refuses if `config` may not run here."""
+        if self.holds_run:
+            horizon = self.record()["horizon"]
+            self._check_continues(config)
+            return horizon
+        # The record is written first, so a record alone is a run that was killed as it began.
+        if self._record.exists():
+            self.record()
+        for path in (self._config, self.metrics, self.curves, self._result, self.checkpoints):
+            if path.exists():
+                raise UserError(f"{self.path} is not a run folder, and already has {path.name}")
+        return config.steps
+
+    @contextlib.contextmanager
+    def claim(self, config: ConfigDict, horizon: int, metadata: dict[str, Any]) -> Iterator[None]:
+        """Starts or resumes the run, and keeps other processes out meanwhile."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"another process is training in {self.path}") from None
+        except OSError as error:
+            raise UserError(f"{self.path} cannot be a run folder: {error.strerror}") from error
+        try:
+            if self.horizon_for(config) != horizon:
+                raise UserError(f"another process has just trained in {self.path}")
+            if not self.holds_run:
+                record = {"format_version": FORMAT_VERSION, "horizon": horizon, **metadata}
+                _write_json(self._record, record)
+            elif self.record()["train_fingerprint"] != metadata["train_fingerprint"]:
+                raise UserError(f"the training data has changed since {self.path} was started")
+            _write_json(self._config, config.to_dict())
+            yield
+        finally:
+            lock.release()
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        _write_json(self._result, result)
+
+    def _check_continues(self, config: ConfigDict) -> None:
+        stored, given = settings_of(self.config()), settings_of(config)
+        differences = [
+            f"{key} is {stored.get(key)!r} there and {given.get(key)!r} here"
+            for key in sorted(stored | given)
+            if stored.get(key) != given.get(key) and not (key == "steps" and given[key] > stored[key])
+        ]
+        if differences:
+            raise UserError(
+                f"{self.path} holds a run with another config ({'; '.join(differences)}). "
+                "Only steps may grow: use another --workdir"
+            )
