@@ -9,5 +9,6 @@ def get_config() -> ConfigDict:
     config = series_config()
     config.data.train = "bundled:JapaneseVowels_TRAIN.ts"
     config.data.test = "bundled:JapaneseVowels_TEST.ts"
-    config.steps = 1000
+    config.steps = 600
+    config.model.dropout = 0.4  # Chosen by benchmarks/vowels_settings.py.
     return config

@@ -136,7 +136,9 @@ def forward(
         write, controls, modes, initial, states, final, *entries, staging = refs
         block = _Block(plan, column, modes)
 
-        def one_tile(tile: Array, state: Complex, states: Ref, write: Ref, controls: Ref) -> Complex:
+        def one_tile(
+            tile: Array, state: Complex, states: Ref, write: Ref, controls: Ref
+        ) -> Complex:
             def one_token(t: Array, state: Complex) -> Complex:
                 token = block.token(controls, t)
                 state = token.advance(state, _load(write, t))

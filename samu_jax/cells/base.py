@@ -104,6 +104,10 @@ class LinearCell(nn.RNNCellBase):
         raise NotImplementedError
 
     @nn.nowrap
+    def _check_features(self, x: Array) -> None:
+        """Raises a ValueError if the cell cannot take this many features."""
+
+    @nn.nowrap
     def _run(
         self,
         carry: Carry,
@@ -121,6 +125,7 @@ class LinearCell(nn.RNNCellBase):
         sides = {name: jnp.asarray(side) for name, side in side_inputs.items() if side is not None}
         for name, side in sides.items():
             arguments.check_side_input(name, side, x.shape)
+        self._check_features(x, **sides)
 
         x, sides = arguments.zero_padding(mask, (x, sides))
         if x.ndim == len(batch) + 1:

@@ -53,7 +53,9 @@ class _BlockDiagonal(nn.Module):
         normal = nn.initializers.normal(x.shape[-1] ** -0.5)
         w = self.param("w", normal, (blocks, size, size), self.param_dtype)
         b = self.param("b", nn.initializers.zeros, (blocks, size), self.param_dtype)
-        y = jnp.einsum("...hi,hij->...hj", x.reshape(*x.shape[:-1], blocks, size), w.astype(x.dtype))
+        y = jnp.einsum(
+            "...hi,hij->...hj", x.reshape(*x.shape[:-1], blocks, size), w.astype(x.dtype)
+        )
         return (y + lax.broadcast_to_rank(b.astype(x.dtype), y.ndim)).reshape(x.shape)
 
 
@@ -111,17 +113,22 @@ class RGLRUCell(LinearCell):
     def state_of(self, carry: RGLRUCarry) -> Array:
         return carry.state
 
+    @nn.nowrap
+    def _check_features(self, x: Array) -> None:
+        arguments.check_shape("the input", x, (*x.shape[:-1], self.features), "for this cell")
+
     @nn.compact
     def _sequence(
         self, carry: RGLRUCarry, xs: Array, reset: Array | None, mask: Array | None
     ) -> tuple[RGLRUCarry, Array]:
-        arguments.check_shape("the input", xs, (*xs.shape[:-1], self.features), "for this cell")
         a_param = self.param("a_param", _a_param_init, (self.features,), self.param_dtype)
         dtype = self._output_dtype(xs, a_param)
         wide = arguments.state_dtype(dtype, a_param)
         xs = xs.astype(dtype)
         input_gate, a_gate = (
-            nn.sigmoid(_BlockDiagonal(self.num_blocks, self.param_dtype, name=name)(xs).astype(wide))
+            nn.sigmoid(
+                _BlockDiagonal(self.num_blocks, self.param_dtype, name=name)(xs).astype(wide)
+            )
             for name in ("input_gate", "a_gate")
         )
 

@@ -106,7 +106,9 @@ class RNN(nn.RNN):
         if reverse and (keep_order or seq_lengths is not None):
             outputs = _flip(outputs, axis)
             if not keep_order:  # Flax keeps the padding at the end.
-                outputs = jax.tree.map(lambda y: flip_sequences(y, seq_lengths, axis, False), outputs)
+                outputs = jax.tree.map(
+                    lambda y: flip_sequences(y, seq_lengths, axis, False), outputs
+                )
         if time_major:
             outputs = jax.tree.map(lambda y: jnp.moveaxis(y, axis, 0), outputs)
         return (carry, outputs) if return_carry else outputs

@@ -71,7 +71,11 @@ class _ModalCell(LinearCell):
         return 2 * self.modes
 
     @nn.nowrap
-    def _check_features(self, name: str, value: Array, matrix: str, bias_rows: int = 0) -> None:
+    def _check_features(self, x: Array) -> None:
+        self._check_rows("the input", x, "wx1")
+
+    @nn.nowrap
+    def _check_rows(self, name: str, value: Array, matrix: str, bias_rows: int = 0) -> None:
         if self.has_variable("params", matrix):
             rows = jnp.shape(nn.unbox(self.get_variable("params", matrix)))[0]
             expected = (*value.shape[:-1], rows - bias_rows)
@@ -87,7 +91,6 @@ class _ModalCell(LinearCell):
         reset: Array | None,
         mask: Array | None,
     ) -> tuple[Array, Array]:
-        self._check_features("the input", xs, "wx1")
         vector, matrix = (self.modes,), (xs.shape[-1], self.modes)
         nu_log = self.param("nu_log", _ring_init(self.r_min, self.r_max), vector, self.param_dtype)
         theta_log = self.param("theta_log", _phase_init(self.max_phase), vector, self.param_dtype)
@@ -189,15 +192,23 @@ class SAMUCell(_ModalCell):
         return self._steered_sequence(carry, xs, eta, delta, reset, mask)
 
     @nn.nowrap
+    def _check_features(self, x: Array, selector: Array | None = None) -> None:
+        super()._check_features(x)
+        name = "the input, serving as the selector," if selector is None else "selector"
+        self._check_rows(name, x if selector is None else selector, "phase_direction", bias_rows=1)
+
+    @nn.nowrap
     def _controls(self, selector: Array) -> tuple[Array, Array]:
-        self._check_features("the selector (by default the input)", selector, "phase_direction", bias_rows=1)
         kinds, shape = ("radial", "phase"), (selector.shape[-1] + 1, self.groups)
         normal, zeros = nn.initializers.normal(1.0), nn.initializers.zeros
         directions = jnp.hstack(
             [self.param(f"{kind}_direction", normal, shape, self.param_dtype) for kind in kinds]
         )
         amplitudes = jnp.hstack(
-            [self.param(f"raw_{kind}_amplitude", zeros, shape[1:], self.param_dtype) for kind in kinds]
+            [
+                self.param(f"raw_{kind}_amplitude", zeros, shape[1:], self.param_dtype)
+                for kind in kinds
+            ]
         )
 
         # In bfloat16 or TF32 the directions' gradients would be 0.2% off.

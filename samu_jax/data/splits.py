@@ -25,7 +25,7 @@ def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def batch_indices(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
-    """The batch of update `step`, from 0: consecutive slices of one shuffled epoch after another."""
+    """The batch of update `step`, from 0: the next slice of one shuffled epoch after another."""
     epochs, places = np.divmod(np.arange(step * batch_size, (step + 1) * batch_size), count)
     return np.concatenate(
         [_epoch_order(count, seed, int(e))[places[epochs == e]] for e in np.unique(epochs)]

@@ -57,7 +57,9 @@ class SeriesModel(nn.Module):
         mask = jnp.arange(inputs.shape[1])[None] < lengths[:, None]
         x = nn.Dense(self.width, dtype=self.spec.dtype, name="encoder")(inputs)
         for index in range(self.layers):
-            layer = RecurrentLayer(self.spec, self.bidirectional, self.dropout, name=f"layer_{index}")
+            layer = RecurrentLayer(
+                self.spec, self.bidirectional, self.dropout, name=f"layer_{index}"
+            )
             x = layer(x, mask, train)
         x, is_real = nn.LayerNorm(dtype=jnp.float32, name="norm")(x), mask[..., None]
         pooled = x.mean(axis=1, where=is_real), x.max(axis=1, where=is_real, initial=-jnp.inf)

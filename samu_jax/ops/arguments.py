@@ -85,14 +85,14 @@ def state_dtype(*dtypes: Any) -> jnp.dtype:
 
 def starting_state(initial_state: Array | None, write: Array, *others: Array) -> Array:
     """Returns the checked initial state, or zeros, in the dtype that the scan runs in."""
-    shape = (*write.shape[:-2], write.shape[-1])
     dtype = state_dtype(write, initial_state, *others)
+    zeros = write[..., :0, :].sum(axis=-2, dtype=dtype)  # Sharded as the write is.
     if initial_state is None:
-        return jnp.zeros(shape, dtype)
+        return zeros
     initial_state = jnp.asarray(initial_state)
     check_real_float("the state", initial_state)
-    check_shape("the state", initial_state, shape, "(the write's, less any time axis)")
-    return initial_state.astype(dtype)
+    check_shape("the state", initial_state, zeros.shape, "(the write's, less any time axis)")
+    return initial_state.astype(dtype) + zeros
 
 
 def merge_batch(tree: Any, batch: tuple[int, ...]) -> Any:

@@ -38,18 +38,26 @@ def chunk_length(time: int) -> int:
 
 def _as_chunks(tree: Any) -> Any:
     """From [batch, time] to [batch * chunks, chunk length]."""
-    tree = jax.tree.map(lambda x: x.reshape(-1, chunk_length(x.shape[1]), *x.shape[2:]), tree)
-    return lax.optimization_barrier(tree)  # Or XLA makes a padded copy for each of two passes.
+
+    def split(x: Array) -> Array:
+        return lax.collapse(x.reshape(len(x), -1, chunk_length(x.shape[1]), *x.shape[2:]), 0, 2)
+
+    # Without the barrier XLA makes a padded copy for each of two passes.
+    return lax.optimization_barrier(jax.tree.map(split, tree))
+
+
+def _as_sequences(chunks: Array, batch: int) -> Array:
+    return lax.collapse(_by_sequence(chunks, batch), 1, 3)
 
 
 def _by_sequence(tree: Any, batch: int) -> Any:
-    """One value for each chunk, from [batch * chunks] to [batch, chunks]."""
+    """From [batch * chunks] to [batch, chunks]."""
     return jax.tree.map(lambda x: x.reshape(batch, -1, *x.shape[1:]), tree)
 
 
 def _entries(initial: Array, exits: Array) -> Array:
     """Each chunk's entry state, [batch * chunks], from the exit states, [batch, chunks]."""
-    return jnp.concatenate([initial[:, None], exits[:, :-1]], axis=1).reshape(-1, *exits.shape[2:])
+    return lax.collapse(jnp.concatenate([initial[:, None], exits[:, :-1]], axis=1), 0, 2)
 
 
 def _summarise(
@@ -60,7 +68,7 @@ def _summarise(
     *,
     adjoint: bool = False,
 ) -> tuple[Tokens, Array | None, Array]:
-    """Each chunk's (P, whether it holds a reset, q). The adjoint's q leaves by the chunk's entry."""
+    """Each chunk's (P, whether it holds a reset, q). In the adjoint, q leaves by its entry."""
     tokens, reset, drive = chunks
 
     def absorb(q: Array, t: Array) -> tuple[Array, None]:
@@ -69,7 +77,9 @@ def _summarise(
             return carry_over(multiplier_t.transpose(), reset_t, q + drive_t), None
         return carry_over(multiplier_t, reset_t, q) + drive_t, None
 
-    q, _ = lax.scan(absorb, jnp.zeros_like(drive[:, 0]), jnp.arange(drive.shape[1]), reverse=adjoint)
+    q, _ = lax.scan(
+        absorb, jnp.zeros_like(drive[:, 0]), jnp.arange(drive.shape[1]), reverse=adjoint
+    )
     has_reset = None if reset is None else reset.any(axis=1)
     return _by_sequence((recurrence.total(tokens), has_reset, q), batch)
 
@@ -81,7 +91,7 @@ def _tree_scan(
     sequence: tuple[Tokens, Array | None, Array],
     initial: Array,
 ) -> Array:
-    """Scans (tokens, reset, write), expanding tokens by `expand` and their runs by `expand_runs`."""
+    """Scans (tokens, reset, write). `expand` and `expand_runs` make their multipliers."""
     tokens, reset, write = sequence
     batch, time = write.shape[:2]
     if padding := -time % chunk_length(time):
@@ -92,7 +102,7 @@ def _tree_scan(
     summaries = _summarise(recurrence, chunks, multiplier, batch)
     entries = _entries(initial, _scan_summaries(recurrence, expand_runs, summaries, initial))
     states = sequential.run(multiplier, reset, entries, write)
-    return states.reshape(batch, -1, *states.shape[2:])[:, :time]
+    return _as_sequences(states, batch)[:, :time]
 
 
 def _scan_summaries(
@@ -102,7 +112,7 @@ def _scan_summaries(
     initial: Array,
 ) -> Array:
     runs, has_reset, q = summaries
-    if q.shape[1] <= _LONGEST_CHUNK:
+    if q.shape[1] <= 2 * _LONGEST_CHUNK:  # Another level would take about as many turns.
         return sequential.run(expand(runs), has_reset, initial, q)
     return _tree_scan(recurrence, expand, expand, summaries, initial)
 
@@ -122,7 +132,7 @@ def _backward(
     states: Array,
     cotangent: Array,
 ) -> Adjoint:
-    shape, batch, nothing = states.shape, states.shape[0], jnp.zeros_like(initial)
+    batch, nothing = len(states), jnp.zeros_like(initial)
     tokens, reset, states, cotangent = _as_chunks((tokens, reset, states, cotangent))
     multiplier = recurrence.token_multiplier(tokens)
 
@@ -138,9 +148,9 @@ def _backward(
 
     entries = _entries(initial, _by_sequence(states[:, -1], batch))
     d_write, _, sensitivity = sequential.run_adjoint(
-        multiplier, reset, entries, states, cotangent, from_future.reshape(entries.shape)
+        multiplier, reset, entries, states, cotangent, lax.collapse(from_future, 0, 2)
     )
-    return Adjoint(d_write.reshape(shape), to_past[:, -1], sensitivity.reshape(shape))
+    return Adjoint(_as_sequences(d_write, batch), to_past[:, -1], _as_sequences(sensitivity, batch))
 
 
 SOLVER = Solver(_forward, _backward, granularity=chunk_length)

@@ -114,14 +114,18 @@ def scan(
     return _scan(solver, *_tie(((recurrence, tokens, initial), write), reset), reset)[:, :time]
 
 
+def _nothing(*arrays: Array) -> Any:
+    """A zero that JAX takes to depend on these arrays: an empty sum, which XLA removes."""
+    return sum(x[..., :0].sum(dtype=arrays[0].dtype) for x in arrays)
+
+
 def _tie(tree: Any, reset: Array | None) -> Any:
-    """Makes every leaf depend on all the others, by adding an empty sum that XLA removes.
+    """Makes every leaf depend on all the others.
 
     JAX transposes a linear solve only if none of its right-hand side is constant. Under
     `shard_map` this also makes every loop carry vary over the same mesh axes.
     """
-    leaves = jax.tree.leaves((tree, reset))
-    nothing = sum(x[..., :0].sum(dtype=leaves[0].dtype) for x in leaves)
+    nothing = _nothing(*jax.tree.leaves((tree, reset)))
     return jax.tree.map(lambda x: x + nothing, tree)
 
 
@@ -153,7 +157,9 @@ def _scan_jvp(solver: Solver, primals: tuple, tangents: tuple) -> tuple[Array, A
 
     def system(unknowns: tuple[_Inputs, Array]) -> tuple[_Inputs, Array]:
         d_inputs, d_states = unknowns
-        return d_inputs, d_states - jax.jvp(carried, (inputs, states), unknowns)[1]
+        one = 1 + _nothing(states)  # Ties this block to the primals, for second derivatives.
+        d_carried = jax.jvp(carried, (inputs, states), unknowns)[1]
+        return jax.tree.map(lambda d: one * d, d_inputs), d_states - d_carried
 
     def solve(_: Any, known: tuple[_Inputs, Array]) -> tuple[_Inputs, Array]:
         d_inputs, d_write = known

@@ -104,8 +104,8 @@ class Modes(NamedTuple):
         of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.counted()), axis=2)
         d_nu, d_theta = jnp.split((sensitivity * of_token).sum((0, 1), keepdims=True), 2, axis=2)
         # Flat, because jax 0.10 takes 40 times as long over the five axes.
-        of_mode = of_mode.reshape(1, -1, of_mode.shape[-1])
-        over_modes = (sensitivity.reshape(-1, *of_mode.shape[1:]) * of_mode).sum(-1)
-        d_rate, d_shift = jnp.split(over_modes.reshape(of_token.shape), 2, axis=2)
+        terms, weights = (lax.collapse(lax.collapse(x, 2, 4), 0, 2) for x in (sensitivity, of_mode))
+        over_modes = (terms * weights).sum(-1).reshape(*of_token.shape[:2], -1)
+        d_rate, d_shift = (d.reshape(tokens.rate.shape) for d in jnp.split(over_modes, 2, axis=2))
         d_count = jax.tree.map(jnp.zeros_like, tokens.count)
         return Modes(d_nu, d_theta), Segment(d_count, d_rate, d_shift * tokens.counted())

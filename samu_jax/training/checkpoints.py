@@ -43,11 +43,21 @@ class Checkpoints:
 
 
 @contextlib.contextmanager
-def open_checkpoints(folder: Path, *, writable: bool) -> Iterator[Checkpoints]:
-    """A reader leaves unfinished checkpoints alone, since a trainer may be writing one."""
+def open_checkpoints(folder: Path) -> Iterator[Checkpoints]:
+    """For the one process that trains in a folder. It clears away what a kill left unfinished."""
     with ocp.training.Checkpointer(
         folder.resolve(),
         preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
-        cleanup_tmp_directories=writable,
+        cleanup_tmp_directories=True,
     ) as checkpointer:
         yield Checkpoints(checkpointer)
+
+
+def read_latest(folder: Path, shapes: State) -> tuple[int, State]:
+    """Returns the latest step and its state. It changes nothing, so a trainer may be at work."""
+    if folder.is_dir():
+        with ocp.training.Checkpointer(folder.resolve()) as checkpointer:
+            checkpoints = Checkpoints(checkpointer)
+            if (step := checkpoints.latest_step) is not None:
+                return step, checkpoints.restore(step, shapes)
+    raise UserError(f"{folder} has no checkpoint yet")

@@ -20,8 +20,12 @@ def train_main() -> None:
 
     def run(argv: list[str]) -> dict[str, Any]:
         values = flags.FlagValues()
-        flags.DEFINE_string("config", "vowels", "A config file, or a shipped one's name.", flag_values=values)
-        flags.DEFINE_string("workdir", None, "The run's folder; by default a new one.", flag_values=values)
+        flags.DEFINE_string(
+            "config", "vowels", "A config file, or a shipped one's name.", flag_values=values
+        )
+        flags.DEFINE_string(
+            "workdir", None, "The run's folder; by default a new one.", flag_values=values
+        )
         values(argv, known_only=True)  # The config decides which other flags there are.
         config = load_config(values.config)
         _define_overrides(config, values)
@@ -39,8 +43,12 @@ def eval_main() -> None:
     def run(argv: list[str]) -> dict[str, Any]:
         values = flags.FlagValues()
         flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
-        flags.DEFINE_string("data", None, "A .ts file; by default the run's test file.", flag_values=values)
-        flags.DEFINE_string("implementation", None, "The scan; by default the run's.", flag_values=values)
+        flags.DEFINE_string(
+            "data", None, "A .ts file; by default the run's test file.", flag_values=values
+        )
+        flags.DEFINE_string(
+            "implementation", None, "The scan; by default the run's.", flag_values=values
+        )
         _parse(argv, values, eval_main.__doc__)
         if not values.workdir:
             raise UserError("name the run's folder with --workdir")

@@ -14,7 +14,7 @@ import samu_jax
 from samu_jax import data
 from samu_jax.data.sources import absolute_source
 from samu_jax.errors import UserError
-from samu_jax.training.checkpoints import Checkpoints, open_checkpoints
+from samu_jax.training.checkpoints import Checkpoints, open_checkpoints, read_latest
 from samu_jax.training.config import check_config
 from samu_jax.training.history import History
 from samu_jax.training.learner import Learner, State, check_device, parameter_count
@@ -42,14 +42,16 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
     """
     check_config(config)
     config = copy.deepcopy(config)
-    config.data.train, config.data.test = map(absolute_source, (config.data.train, config.data.test))
+    config.data.train, config.data.test = map(
+        absolute_source, (config.data.train, config.data.test)
+    )
     horizon = RunFolder(workdir).horizon_for(config) if workdir else config.steps
     learner = SeriesLearner(config, horizon)
 
     folder = RunFolder(workdir or new_workdir())
     with (
         folder.claim(config, horizon, learner.metadata()),
-        open_checkpoints(folder.checkpoints, writable=True) as checkpoints,
+        open_checkpoints(folder.checkpoints) as checkpoints,
     ):
         state = _run_updates(config, learner, folder, checkpoints)
         versions = {name: metadata.version(name) for name in _RECORDED_PACKAGES}
@@ -122,9 +124,6 @@ def evaluate(
         raise UserError(f"the run in {folder.path} has no test file: name one with --data")
     series = scorer.encoding.encode(data.read_series(source))
 
-    with open_checkpoints(folder.checkpoints, writable=False) as checkpoints:
-        if (step := checkpoints.latest_step) is None:
-            raise UserError(f"the run in {folder.path} has no checkpoint yet")
-        shapes = {"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))}
-        params = checkpoints.restore(step, shapes)["params"]
-    return {"step": step, **scorer.score(params, series, "test")}
+    shapes = {"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))}
+    step, state = read_latest(folder.checkpoints, shapes)
+    return {"step": step, **scorer.score(state["params"], series, "test")}

@@ -13,7 +13,9 @@ def format_metrics(metrics: dict[str, float]) -> str:
 
 
 @contextlib.contextmanager
-def show_progress(workdir: Path, start: int, total: int) -> Iterator[Callable[[int, dict[str, float], bool], None]]:
+def show_progress(
+    workdir: Path, start: int, total: int
+) -> Iterator[Callable[[int, dict[str, float], bool], None]]:
     """Yields `advance(step, metrics, is_milestone)`. Milestones get a line of their own."""
     console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     bar = progress.Progress(

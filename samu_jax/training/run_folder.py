@@ -1,4 +1,4 @@
-"""A run's folder: its config, its record and its result. docs/run-folder.md gives the format."""
+"""A run's folder: its config, its record and its result. docs/training.md gives the format."""
 
 import contextlib
 import datetime
@@ -126,7 +126,8 @@ class RunFolder:
         differences = [
             f"{key} is {stored.get(key)!r} there and {given.get(key)!r} here"
             for key in sorted(stored | given)
-            if stored.get(key) != given.get(key) and not (key == "steps" and given[key] > stored[key])
+            if stored.get(key) != given.get(key)
+            and not (key == "steps" and given[key] > stored[key])
         ]
         if differences:
             raise UserError(

@@ -124,7 +124,11 @@ class SeriesLearner:
 
     def _loss(self, params: Any, batch: data.Encoded, dropout_key: Array) -> Array:
         outputs: Any = self._scorer.model.apply(
-            {"params": params}, batch.inputs, batch.lengths, train=True, rngs={"dropout": dropout_key}
+            {"params": params},
+            batch.inputs,
+            batch.lengths,
+            train=True,
+            rngs={"dropout": dropout_key},
         )
         if self._scorer.encoding.labels is None:
             return optax.squared_error(outputs[:, 0], batch.targets).mean()

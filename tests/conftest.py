@@ -1,0 +1,60 @@
+import os
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import hypothesis
+import jax
+import pytest
+
+HAS_KERNELS = jax.__version_info__ >= (0, 11)
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_matmul_precision", "highest")  # A GPU's default is TF32.
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-kernels", action="store_true", help="fail if a kernel test skips")
+
+
+def pytest_report_header():
+    return f"jax {jax.__version__}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_kernel"):
+            item.add_marker("kernel")
+        if item.get_closest_marker("kernel") and not HAS_KERNELS:
+            item.add_marker(pytest.mark.skip(reason="kernels need jax 0.11+, so Python 3.12+"))
+        if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+            item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and "kernel" in item.keywords and item.config.option.require_kernels:
+        report.outcome, report.longrepr = "failed", f"a kernel test skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def no_races(request):
+    """The interpreter of jax 0.11 only prints a race."""
+    if "kernel" not in request.keywords:
+        yield
+        return
+    capfd = request.getfixturevalue("capfd")
+    yield
+    jax.effects_barrier()
+    assert "RACE DETECTED" not in capfd.readouterr().out
+
+
+@pytest.fixture
+def strict():
+    """The library must not lean on implicit promotion, which its users may have turned off."""
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield

@@ -1,0 +1,118 @@
+"""Every implementation against the float64 oracle: outputs, final state and every gradient."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import oracle
+import pytest
+from harness import assert_close, back_ends, random_problem, scan_of, solve
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+pytestmark = pytest.mark.usefixtures("strict")
+
+
+@pytest.mark.parametrize("recurrence", ["samu", "real"])
+def test_the_oracles_gradients_match_its_own_finite_differences(recurrence):
+    problem = random_problem(recurrence, 2, 9, 4, 2, resets=0.2, padding=0.3, dtype="float64")
+    direction = random_problem(recurrence, 2, 9, 4, 2, seed=1, dtype="float64").operands
+
+    def loss(*operands):
+        outputs, _ = dataclasses.replace(problem, operands=operands).expected()
+        return sum(map(np.vdot, outputs, problem.cotangents))
+
+    slope = sum(map(np.vdot, problem.expected()[1], direction))
+    assert slope == pytest.approx(oracle.directional_derivative(loss, problem.operands, direction))
+
+
+@back_ends()
+def test_random_shapes(recurrence, implementation):
+    @settings(max_examples=6)
+    @given(
+        batch=st.integers(1, 3),
+        time=st.integers(1, 70),
+        groups=st.integers(1, 3),
+        group_size=st.integers(1, 5),
+        resets=st.sampled_from([0.1, 0, 0.6]),
+        padding=st.sampled_from([0.2, 0, 0.8]),
+        dtype=st.sampled_from(["float32", "bfloat16"]),
+    )
+    def check(batch, time, groups, group_size, **options):
+        problem = random_problem(recurrence, batch, time, groups * group_size, groups, **options)
+        problem.check(implementation)
+
+    check()
+
+
+@back_ends()
+def test_random_patterns_of_resets_and_padding(recurrence, implementation):
+    flags = st.lists(st.booleans(), min_size=19, max_size=19).map(lambda x: np.array([x]))
+
+    @settings(max_examples=8 if implementation == "pallas_interpret" else 100)
+    @given(reset=flags, mask=flags, seed=st.integers(0, 2**16))
+    def check(reset, mask, seed):
+        problem = random_problem(recurrence, 1, 19, 4, 2, seed=seed)
+        dataclasses.replace(problem, reset=reset, mask=mask).check(implementation)
+
+    check()
+
+
+@back_ends()
+@pytest.mark.parametrize(
+    ("time", "width"), [(1, 3), (2, 130), (63, 1), (64, 3), (65, 130), (257, 1)]
+)
+def test_odd_sizes(recurrence, implementation, time, width):
+    random_problem(recurrence, 1, time, width).check(implementation)
+
+
+@back_ends()
+def test_bfloat16_with_a_controller_for_each_mode(recurrence, implementation):
+    problem = random_problem(recurrence, 2, 21, 6, 6, resets=0.1, padding=0.2, dtype="bfloat16")
+    problem.check(implementation)
+
+
+@back_ends(kernels=False)
+def test_a_sequence_deep_enough_for_three_levels_of_chunks(recurrence, implementation):
+    problem = random_problem(recurrence, 2, 2100, 4, 2, resets=0.001, padding=0.1)
+    if recurrence == "samu":  # Slow enough for the state to cross many chunks.
+        problem.operands[3][:] = [1e-3, 3e-3, 1e-2, 1]
+    problem.check(implementation)
+
+
+@back_ends(kernels=False)
+def test_float64(recurrence, implementation):
+    with jax.enable_x64():
+        problem = random_problem(recurrence, 2, 37, 4, 2, resets=0.1, padding=0.2, dtype="float64")
+        problem.check(implementation)
+
+
+@back_ends()
+@pytest.mark.parametrize("mapped", ["everything", "the transition", "the state"])
+def test_vmap(recurrence, implementation, mapped):
+    first, second = (
+        random_problem(recurrence, 2, 11, 4, 2, seed=seed, resets=0.2, padding=0.2)
+        for seed in (0, 1)
+    )
+    if mapped != "everything":
+        index = -2 if mapped == "the transition" else -1
+        operands = list(first.operands)
+        operands[index] = second.operands[index]
+        second = dataclasses.replace(first, operands=tuple(operands))
+    axes = jax.tree.map(lambda x, y: None if x is y else 0, first.arrays, second.arrays)
+    arrays = jax.tree.map(
+        lambda x, y: x if x is y else np.stack([x, y]), first.arrays, second.arrays
+    )
+
+    results = jax.vmap(functools.partial(solve, recurrence, implementation), axes)(*arrays)
+    assert_close(results, jax.tree.map(lambda *x: np.stack(x), first.expected(), second.expected()))
+
+
+@back_ends()
+def test_the_gradient_of_one_operand_alone_outside_jit(recurrence, implementation):
+    problem = random_problem(recurrence, 2, 7, 4)
+    *fixed, initial = problem.operands
+    scan = functools.partial(scan_of(recurrence, implementation), *fixed)
+    (d_initial,) = jax.vjp(scan, initial)[1](problem.cotangents)
+    assert_close(d_initial, problem.expected()[1][-1])

@@ -1,0 +1,53 @@
+"""The package's imports, and the examples in its docs."""
+
+import doctest
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def modules_loaded_by(package):
+    script = f"import sys, {package}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_the_library_loads_no_trainer_plotting_or_gpu_module():
+    heavy = {
+        "samu_jax.training",
+        "samu_kernels",
+        "matplotlib",
+        "flax.nnx",
+        "jax.experimental.pallas",
+    }
+    loaded = modules_loaded_by("samu_jax")
+    assert "samu_jax.cells" in loaded
+    assert not loaded & (heavy | {"absl.flags", "ml_collections", "orbax.checkpoint"})
+
+
+@pytest.mark.kernel
+def test_the_kernels_stand_on_jax_alone():
+    assert not modules_loaded_by("samu_kernels") & {"flax", "samu_jax"}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/cells.md"])
+def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
+    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    promised = re.findall(r"print\(.*\)  # (.*)", code)
+    exec(code, {"__name__": "example"})
+    assert promised
+    assert capsys.readouterr().out.splitlines() == promised
+
+
+@pytest.mark.parametrize(
+    "module", ["ops.samu", "ops.real", "cells.samu", "cells.rglru", "cells.rnn"]
+)
+def test_the_examples_in_the_docstrings(module):
+    failed, attempted = doctest.testmod(importlib.import_module(f"samu_jax.{module}"))
+    assert attempted
+    assert not failed

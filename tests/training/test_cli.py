@@ -1,0 +1,81 @@
+import json
+import sys
+
+import jax
+import pytest
+from jobs import tiny_flags
+
+from samu_jax.training import cli
+
+
+@pytest.fixture
+def call(monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(main, *arguments):
+        monkeypatch.setattr(sys, "argv", ["command", *arguments])
+        main()
+        return capsys.readouterr().out
+
+    return call
+
+
+def test_train_makes_a_new_folder_and_eval_agrees(call, tmp_path):
+    flags = *tiny_flags(None)[1:], "--config.model.control_scale", "0.5"
+    result = json.loads(call(cli.train_main, *flags))
+    (workdir,) = (tmp_path / "runs").iterdir()
+    config = json.loads((workdir / "config.json").read_text())
+    assert (config["steps"], config["model"]["control_scale"]) == (4, 0.5)
+    scores = json.loads(call(cli.eval_main, f"--workdir={workdir}"))
+    assert scores["test_accuracy"] == result["test_accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--config.modle.cell=gru", r"config\.modle\.cell.*Did you mean: config\.model\.cell"),
+        ("--config.steps=many", r"config\.steps=many"),
+        ("--config.steps=0", r"config\.steps is 0, but must be positive"),
+        ("--config.optimizer.learning_rate=nan", "learning_rate is nan"),
+        ("--config.model.cell=mamba", "'mamba' is not one of samu"),
+        ("--config.model.state_size=7", "state_size is 7, but must be even"),
+        ("--config.model.groups=5", "groups is 5, but must divide"),
+        ("--config.model.dtype=int8", "'int8'"),
+        ("--config.model.implementation=fast", "'fast' is not one of"),
+        ("--config.model.implementation=pallas", "'pallas' needs"),
+        ("--config.model.cell=gru --config.model.implementation=xla", "must be 'auto'"),
+        ("--config=nothing", r"neither a file nor a shipped config \(series, vowels\)"),
+        ("--config=series", r"config\.data\.train is '', but must be the path"),
+        ("--config=typo.py", r"typo\.py.*stpes"),
+        ("--config.data.test=absent.ts", r"absent\.ts: No such file"),
+        ("--config.data.train=typo.py", r"typo\.py, line 1: expected a \.ts header"),
+        ("--workdir=typo.py", r"typo\.py cannot be a run folder"),
+        ("vowels", "unexpected argument 'vowels'"),
+    ],
+)
+def test_a_mistake_ends_in_one_line_before_anything_compiles(
+    call, tmp_path, caplog, arguments, message
+):
+    (tmp_path / "typo.py").write_text(
+        "from samu_jax.training import series_config\n"
+        "def get_config():\n    config = series_config()\n    config.stpes = 1\n    return config\n"
+    )
+    with jax.log_compiles(), pytest.raises(SystemExit, match=f"^error: .*{message}") as stop:
+        call(cli.train_main, *arguments.split())
+    assert "\n" not in stop.value.code
+    assert "Compiling" not in caplog.text
+    assert [path.name for path in tmp_path.iterdir()] == ["typo.py"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [([], "--workdir"), (["--workdir=absent"], "not a run folder")]
+)
+def test_eval_needs_a_run(call, arguments, message):
+    with pytest.raises(SystemExit, match=message):
+        call(cli.eval_main, *arguments)
+
+
+def test_help_lists_the_settings(call, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        call(cli.train_main, "--help")
+    assert "--config.model.cell=samu" in capsys.readouterr().out

@@ -1,0 +1,167 @@
+"""Resuming, and everything else that must not lose or mix up a run."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import filelock
+import jax
+import numpy as np
+import pytest
+from jobs import contents, metrics_of, saved_state, tiny_config, tiny_flags, write_series
+
+from samu_jax import training
+from samu_jax.errors import UserError
+from samu_jax.training.checkpoints import open_checkpoints
+from samu_jax.training.supervised import SeriesLearner
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("uninterrupted")
+    training.train(tiny_config(), workdir)
+    return workdir
+
+
+@pytest.fixture
+def run(uninterrupted, tmp_path):
+    return shutil.copytree(uninterrupted, tmp_path / "run")
+
+
+# Runs the command, and kills it just before a file or folder takes its final name.
+KILL_AT_RENAME = """
+import os, signal, sys
+from samu_jax.training import cli
+
+suffix = sys.argv.pop(1)
+def watch(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith(suffix):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
+cli.train_main()
+"""
+
+
+@pytest.mark.parametrize("moment", ["config.json", "checkpoints/2", "checkpoints/4", "result.json"])
+def test_a_killed_run_resumes_to_the_same_bits(uninterrupted, tmp_path, moment):
+    command = [sys.executable, "-c", KILL_AT_RENAME, moment, *tiny_flags(tmp_path)]
+    assert subprocess.run(command).returncode == -signal.SIGKILL
+    if moment == "checkpoints/4":
+        assert training.evaluate(tmp_path)["step"] == 2
+        with (tmp_path / "metrics.jsonl").open("a") as file:
+            file.write('{"step": 5, "lo')
+    training.train(tiny_config(), tmp_path)
+    chex.assert_trees_all_equal(saved_state(tmp_path, 4), saved_state(uninterrupted, 4))
+    assert metrics_of(tmp_path) == metrics_of(uninterrupted)
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["2", "4"]
+
+
+def test_more_steps_continue_on_the_stored_schedule(run):
+    before = metrics_of(run)
+    assert training.train(tiny_config(steps=6), run)["step"] == 6
+    rows = metrics_of(run)
+    assert rows[:4] == before
+    floor = 0.01 * tiny_config().optimizer.learning_rate
+    assert [row["learning_rate"] for row in rows[4:]] == pytest.approx([floor, floor])
+
+
+def test_another_config_is_refused_by_its_keys(run):
+    before = contents(run)
+    with pytest.raises(UserError, match=r"model\.cell is 'samu' there and 'gru' here; seed is 0"):
+        training.train(tiny_config(model__cell="gru", seed=1), run)
+    with pytest.raises(UserError, match="steps is 4 there and 3 here"):
+        training.train(tiny_config(steps=3), run)
+    assert contents(run) == before
+
+
+def test_changed_training_data_is_refused(tmp_path):
+    config = tiny_config(data__train=write_series(tmp_path / "a.ts", 20, 0), data__test="")
+    training.train(config, tmp_path / "run")
+    write_series(tmp_path / "a.ts", 20, 1)
+    with pytest.raises(UserError, match="training data has changed"):
+        training.train(config, tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["config.json", "run.json", "metrics.jsonl"])
+def test_another_programs_files_are_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UserError, match=name):
+        training.train(tiny_config(), tmp_path)
+    assert contents(tmp_path) == {name: b"{}"}
+
+
+def test_a_second_trainer_is_kept_out(run):
+    with filelock.FileLock(run / ".lock"), pytest.raises(UserError, match="another process"):
+        training.train(tiny_config(steps=6), run)
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
+    uninterrupted, tmp_path, monkeypatch
+):
+    update = SeriesLearner.update
+
+    def poisoned(self, state, step):
+        if step == 3:  # The update that would be saved as step 4.
+            state["params"]["head"]["bias"] += np.nan
+        return update(self, state, step)
+
+    monkeypatch.setattr(SeriesLearner, "update", poisoned)
+    with pytest.raises(
+        training.NonFiniteError, match=r"loss is not finite at step 4.*step 2 is kept"
+    ):
+        training.train(tiny_config(), tmp_path)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["2"]
+    chex.assert_trees_all_equal(saved_state(tmp_path, 2), saved_state(uninterrupted, 2))
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_eval_needs_a_moved_folder_alone_and_leaves_it_as_it_is(run):
+    before = contents(run)
+    result = json.loads(before["result.json"])
+    assert training.evaluate(run)["test_loss"] == result["test_loss"]
+    other = training.evaluate(run, implementation="associative")
+    assert other["test_loss"] == pytest.approx(result["test_loss"])
+    assert contents(run) == before
+
+
+def test_eval_names_what_is_wrong_with_a_folder(run):
+    for path in (run / "checkpoints" / "4" / "params").rglob("*.ocdbt"):
+        path.write_bytes(b"damaged")
+    with pytest.raises(UserError, match=r"checkpoints/4 cannot be read"):
+        training.evaluate(run)
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(UserError, match="no checkpoint yet"):
+        training.evaluate(run)
+    (run / "run.json").write_text('{"format_version": 99}')
+    with pytest.raises(UserError, match="format version 99"):
+        training.evaluate(run)
+
+
+def test_a_state_saved_from_four_devices_is_restored_on_one(tmp_path):
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), "batch")
+    values = jax.device_put(np.arange(8.0), jax.NamedSharding(mesh, jax.P("batch")))
+    with open_checkpoints(tmp_path) as checkpoints:
+        checkpoints.save(1, {"params": {"w": values}})
+    script = """
+import pathlib, sys, jax
+from samu_jax.training.checkpoints import read_latest
+shapes = {"params": {"w": jax.ShapeDtypeStruct((8,), "float32")}}
+_, state = read_latest(pathlib.Path(sys.argv[1]), shapes)
+print(jax.device_count(), state["params"]["w"].tolist())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
+    assert (len(values.devices()), printed.strip()) == (4, f"1 {values.tolist()}")
+
+
+def test_a_stored_run_of_format_1_evaluates_and_resumes(tmp_path):
+    """The folder is frozen: if this fails, migrate the format, and leave the folder as it is."""
+    run = shutil.copytree(Path(__file__).parent / "run_format_1", tmp_path / "run")
+    stored = json.loads((run / "result.json").read_text())
+    assert training.evaluate(run)["test_loss"] == pytest.approx(stored["test_loss"], rel=1e-5)
+    config = training.series_config()
+    config.update(json.loads((run / "config.json").read_text()) | {"steps": stored["step"] + 1})
+    assert training.train(config, run)["test_loss"] == pytest.approx(stored["test_loss"], rel=0.01)
