@@ -4,15 +4,20 @@ Both run the same weights. Each program is the gradient of the outputs' sum of s
 respect to the parameters and the input.
 """
 
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from recurrentgemma.jax.layers import RGLRU
 from timing import Measurement, measure, print_heading, print_row
 
 import samu_jax
+
+with warnings.catch_warnings(
+    action="ignore"
+):  # It warns of each function that it can't type-check.
+    from recurrentgemma.jax.layers import RGLRU
 
 SHAPES = [(8, 2048, 1024), (32, 784, 128)]
 BLOCKS = 16

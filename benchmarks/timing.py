@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-_ROUNDS = 15
+_ROUNDS = 9
 
 
 class Measurement(NamedTuple):
@@ -32,6 +32,8 @@ def measure(programs: Mapping[str, Callable[..., Any]], *arguments: Any) -> dict
     seconds: dict[str, list[float]] = {name: [] for name in programs}
     for _ in range(_ROUNDS):
         for name, program in compiled.items():
+            # Untimed, so that no program pays for the memory that the one before it let go.
+            jax.block_until_ready(program(*arguments))
             start = time.perf_counter()
             jax.block_until_ready(program(*arguments))
             seconds[name].append(time.perf_counter() - start)

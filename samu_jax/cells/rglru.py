@@ -53,10 +53,24 @@ class _BlockDiagonal(nn.Module):
         normal = nn.initializers.normal(x.shape[-1] ** -0.5)
         w = self.param("w", normal, (blocks, size, size), self.param_dtype)
         b = self.param("b", nn.initializers.zeros, (blocks, size), self.param_dtype)
-        y = jnp.einsum(
-            "...hi,hij->...hj", x.reshape(*x.shape[:-1], blocks, size), w.astype(x.dtype)
-        )
-        return (y + lax.broadcast_to_rank(b.astype(x.dtype), y.ndim)).reshape(x.shape)
+        by_block = x.reshape(*x.shape[:-1], blocks, size)
+        y = jnp.einsum("...hi,hij->...hj", by_block, w.astype(x.dtype)).reshape(x.shape)
+        # XLA moves the block axis first for this product. Without the barrier it fuses the gates'
+        # arithmetic into those transposes, and the whole cell takes twice as long on a CPU.
+        y = lax.optimization_barrier(y)
+        return y + lax.broadcast_to_rank(b.astype(x.dtype).ravel(), y.ndim)
+
+
+@jax.checkpoint  # Cheap to recompute, and it would keep several arrays of the states' size.
+def _write_and_decay(
+    x: Array, input_logits: Array, a_logits: Array, a_param: Array, is_first: Array
+) -> tuple[Array, Array]:
+    """The terms of the scan, in `a_param`'s dtype."""
+    x, input_logits, a_logits = (v.astype(a_param.dtype) for v in (x, input_logits, a_logits))
+    rate = lax.broadcast_to_rank(_GATE_SHARPNESS * nn.softplus(a_param), x.ndim)
+    log_a = -rate * nn.sigmoid(a_logits)
+    scale = arguments.select(is_first, 1, _sqrt_of_bounded_slope(-jnp.expm1(2 * log_a)))
+    return scale * nn.sigmoid(input_logits) * x, jnp.exp(log_a)
 
 
 class RGLRUCell(LinearCell):
@@ -125,23 +139,14 @@ class RGLRUCell(LinearCell):
         dtype = self._output_dtype(xs, a_param)
         wide = arguments.state_dtype(dtype, a_param)
         xs = xs.astype(dtype)
-        input_gate, a_gate = (
-            nn.sigmoid(
-                _BlockDiagonal(self.num_blocks, self.param_dtype, name=name)(xs).astype(wide)
-            )
-            for name in ("input_gate", "a_gate")
-        )
+        input_logits = _BlockDiagonal(self.num_blocks, self.param_dtype, name="input_gate")(xs)
+        a_logits = _BlockDiagonal(self.num_blocks, self.param_dtype, name="a_gate")(xs)
 
         is_real = jnp.ones(xs.shape[:-1], bool) if mask is None else mask
         is_first = is_real & (jnp.cumsum(is_real, axis=-1) == 1) & (carry.started == 0)[..., None]
         reset = is_first if reset is None else reset | is_first
 
-        rate = _GATE_SHARPNESS * nn.softplus(a_param.astype(wide))
-        log_a = -lax.broadcast_to_rank(rate, xs.ndim) * a_gate
-        scale = arguments.select(reset, 1, _sqrt_of_bounded_slope(-jnp.expm1(2 * log_a)))
-        write = scale * input_gate * xs.astype(wide)
-        states, state = ops.real_scan(
-            write, jnp.exp(log_a), carry.state, reset, mask, self.implementation
-        )
+        write, decay = _write_and_decay(xs, input_logits, a_logits, a_param.astype(wide), reset)
+        states, state = ops.real_scan(write, decay, carry.state, reset, mask, self.implementation)
         started = jnp.where(is_real.any(axis=-1), 1, carry.started)
         return RGLRUCarry(state, started), states.astype(dtype)
