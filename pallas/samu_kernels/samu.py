@@ -103,7 +103,7 @@ def _scan_forward(plan: Plan, *operands: Array) -> tuple[tuple[Array, ...], tupl
 
 
 def _scan_backward(
-    plan: Plan, saved: tuple[Array, ...], cotangents: tuple[Array, Array]
+    plan: Plan, saved: tuple[Array, Array, Array, Array], cotangents: tuple[Array, Array]
 ) -> tuple[Array | None, ...]:
     d_write, d_initial, d_modes, d_controls = samu_serial.backward(plan, *saved, *cotangents)
     if not plan.controls_per_lane:

@@ -170,7 +170,7 @@ def backward(
     entries: Array,
     d_states: Array,
     d_final: Array,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, ...]:
     """Returns the gradients of the write, the initial state, (nu, theta) and (eta, delta).
 
     Those of (nu, theta) are [batch, 2, lanes]. Those of (eta, delta) are [batch, time, 2, lanes]

@@ -14,6 +14,8 @@ LANES = 128  # A block is one warpgroup, and each of its threads keeps one lane'
 STAGES = 2
 _TMA_ALIGNMENT = 128
 _MOST_ELEMENTS = 2**31 - 1
+# No sum crosses warps, and a float32 backward pass needs the shared memory that one would reserve.
+_COMPILER_PARAMS = plgpu.CompilerParams(approx_math=True, reduction_scratch_bytes=0)
 
 Ref = Any
 Carry = TypeVar("Carry")
@@ -24,7 +26,7 @@ class Stream(NamedTuple):
 
     ref: Ref
     tile: tuple[int, ...]
-    index: Callable[[Array], tuple[Array | int, ...]]  # The tile's place, counted in tiles.
+    place: Callable[[Array], tuple[Array | int, ...]]  # Of a tile in the array, counted in tiles.
 
 
 def _check_alignment(stream: Stream) -> None:
@@ -60,12 +62,12 @@ def stream_tiles(
         plgpu.wait_smem_to_gmem(STAGES - 1, wait_read_only=True)
         carry = body(tile, carry, slot, *input_tiles)
         plgpu.commit_smem()
-        places = zip(output.index(tile), output.tile, strict=True)
+        places = zip(output.place(tile), output.tile, strict=True)
         plgpu.copy_smem_to_gmem(slot, output.ref.at[*(pl.ds(i * n, n) for i, n in places)])
         return carry
 
     def spec(stream: Stream) -> plgpu.BlockSpec:
-        return plgpu.BlockSpec(stream.tile, lambda step: stream.index(tile_of(step)))
+        return plgpu.BlockSpec(stream.tile, lambda step: stream.place(tile_of(step)))
 
     carry = plgpu.emit_pipeline(
         one_tile,
@@ -101,10 +103,10 @@ def launch(
     def run(*operands: Array) -> tuple[Array, ...]:
         batch = operands[0].shape[0]
         results = tuple(jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in outputs)
-        for array in (*operands, *results):
-            if array.size > _MOST_ELEMENTS:
+        for shape in [x.shape for x in operands] + [x.shape for x in results]:
+            if math.prod(shape) > _MOST_ELEMENTS:
                 raise ValueError(
-                    f"this scan needs an array of shape {array.shape}, but the kernels take fewer "
+                    f"this scan needs an array of shape {shape}, but the kernels take fewer "
                     "than 2**31 elements: split the batch, or use 'xla' or 'associative'"
                 )
         with jax.enable_x64(False):
@@ -115,7 +117,7 @@ def launch(
                 grid=(batch * columns,),
                 grid_names=("block",),
                 kernel_name=body.__name__,
-                compiler_params=plgpu.CompilerParams(approx_math=True),
+                compiler_params=_COMPILER_PARAMS,
                 interpret=plgpu.InterpretGPUParams(detect_races=True) if interpret else None,
             )(*operands)
 

@@ -47,11 +47,14 @@ def lower(function, *arguments):
     return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
 
 
-def shapes(batch, time, modes, groups=1):
+def shapes(batch, time, modes, groups=1, dtype="bfloat16"):
     def shaped(*shape, dtype=jnp.float32):
         return jax.ShapeDtypeStruct(shape, dtype)
 
-    write, control = shaped(batch, time, 2 * modes, dtype=jnp.bfloat16), shaped(batch, time, groups)
+    write, control = (
+        shaped(batch, time, 2 * modes, dtype=jnp.dtype(dtype)),
+        shaped(batch, time, groups),
+    )
     return write, control, control, shaped(modes), shaped(modes)
 
 
@@ -60,7 +63,9 @@ def loss(*operands):
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("shape", [(8, 2048, 512, 2), (3, 65, 130, 1), (70_000, 32, 128, 1)])
+@pytest.mark.parametrize(
+    "shape", [(8, 2048, 512, 2, "float32"), (3, 65, 130, 1), (70_000, 32, 128, 1)]
+)
 def test_both_passes_lower_for_cuda(shape):
     text = lower(jax.grad(loss, range(5)), *shapes(*shape))
     assert text.count("custom_call @mosaic_gpu") == 2
