@@ -27,7 +27,15 @@ def test_importing_the_library_loads_no_trainer_plotting_or_gpu_module():
     }
     loaded = modules_loaded_by("samu_jax")
     assert "samu_jax.cells" in loaded
-    assert not loaded & (heavy | {"absl.flags", "ml_collections", "orbax.checkpoint"})
+    assert not loaded & (heavy | {"ml_collections", "orbax.checkpoint"})
+
+
+def test_importing_the_library_or_the_trainer_defines_no_flags():
+    script = (
+        "import samu_jax.training.cli; from absl import flags; "
+        "print(*flags.FLAGS.flags_by_module_dict())"
+    )
+    assert "samu" not in subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
 @pytest.mark.kernel

@@ -123,7 +123,7 @@ class RNN(nn.RNN):
         mask: Array | None,
         axis: int,
     ) -> tuple[Carry, Any]:
-        def choose(flags: Array | None, if_true: Carry, if_false: Carry) -> Carry:
+        def choose(flags: Array, if_true: Carry, if_false: Carry) -> Carry:
             return jax.tree.map(lambda a, b: arguments.select(flags, a, b), if_true, if_false)
 
         def step(cell: nn.RNNCellBase, carry: Carry, token: tuple) -> tuple[Carry, Any]:

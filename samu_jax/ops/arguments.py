@@ -33,7 +33,8 @@ def check_side_input(name: str, value: Any, input_shape: tuple[int, ...]) -> Non
 
 def check_carry(carry: Any, fresh: Any, input_shape: tuple[int, ...]) -> None:
     """Raises a ValueError unless `carry` is laid out as the cell's fresh carry is."""
-    if jax.tree.structure(carry) != jax.tree.structure(fresh):
+    structure: Any = jax.tree.structure(fresh)
+    if structure != jax.tree.structure(carry):
         raise ValueError(
             f"the carry is {jax.tree.map(jnp.shape, carry)}, but this cell's is "
             f"{jax.tree.map(jnp.shape, fresh)}: make one with initialize_carry or carry_from_state"

@@ -21,18 +21,18 @@ class Segment(NamedTuple):
     One token is (1, exp(eta), delta), and padding is (0, 0, 0).
     """
 
-    count: Array | None  # C; None if it is 1 throughout, which spares the loops a select.
+    length: Array | None  # C; None if it is 1 throughout, which spares the loops a select.
     rate: Array  # G
     shift: Array  # D
 
     @classmethod
     def of_tokens(cls, eta: Array, delta: Array, mask: Array | None) -> "Segment":
-        count = None if mask is None else mask[..., None].astype(eta.dtype)
-        tokens = cls(count, *zero_padding(mask, (jnp.exp(eta), delta)))
+        length = None if mask is None else mask[..., None].astype(eta.dtype)
+        tokens = cls(length, *zero_padding(mask, (jnp.exp(eta), delta)))
         return jax.tree.map(lambda x: x[:, :, None, :, None], tokens)
 
-    def counted(self) -> Array:
-        return jnp.ones_like(self.rate[..., :1, :]) if self.count is None else self.count
+    def lengths(self) -> Array:
+        return jnp.ones_like(self.rate[..., :1, :]) if self.length is None else self.length
 
 
 def _times_i(z: Array) -> Array:
@@ -81,31 +81,31 @@ class Modes(NamedTuple):
 
     def _rotation(self, segment: Segment, base: Array) -> Rotation:
         tables = jnp.cos(base), jnp.sin(base), jnp.cos(segment.shift), jnp.sin(segment.shift)
-        is_empty = None if segment.count is None else segment.count == 0
+        is_empty = None if segment.length is None else segment.length == 0
         return Rotation(self.nu, segment.rate, *tables, is_empty)
 
     def token_multiplier(self, tokens: Segment) -> Rotation:
         return self._rotation(tokens, self.theta)
 
     def run_multiplier(self, runs: Segment) -> Rotation:
-        return self._rotation(runs, phase.multiple(runs.counted(), self.theta))
+        return self._rotation(runs, phase.multiple(runs.lengths(), self.theta))
 
     def total(self, tokens: Segment) -> Segment:
-        count, rate, shift = (x.sum(axis=1) for x in (tokens.counted(), tokens.rate, tokens.shift))
-        return Segment(count, rate, phase.wrap(shift))
+        length, rate, shift = (x.sum(axis=1) for x in (tokens.lengths(), tokens.rate, tokens.shift))
+        return Segment(length, rate, phase.wrap(shift))
 
     def pad(self, tokens: Segment, count: int) -> Segment:
-        return pad_time(tokens._replace(count=tokens.counted()), count)
+        return pad_time(tokens._replace(length=tokens.lengths()), count)
 
     def gradient(self, tokens: Segment, sensitivity: Array) -> tuple["Modes", Segment]:
         # The log radius is -nu G and the angle is C theta + D: both are a mode's factor times a
         # token's, so one weighted sum over each side gives all four gradients.
         of_mode = jnp.concatenate([-self.nu, jnp.ones_like(self.nu)], axis=2)
-        of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.counted()), axis=2)
+        of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.lengths()), axis=2)
         d_nu, d_theta = jnp.split((sensitivity * of_token).sum((0, 1), keepdims=True), 2, axis=2)
         # Flat, because jax 0.10 takes 40 times as long over the five axes.
         terms, weights = (lax.collapse(lax.collapse(x, 2, 4), 0, 2) for x in (sensitivity, of_mode))
         over_modes = (terms * weights).sum(-1).reshape(*of_token.shape[:2], -1)
         d_rate, d_shift = (d.reshape(tokens.rate.shape) for d in jnp.split(over_modes, 2, axis=2))
-        d_count = jax.tree.map(jnp.zeros_like, tokens.count)
-        return Modes(d_nu, d_theta), Segment(d_count, d_rate, d_shift * tokens.counted())
+        d_length = jax.tree.map(jnp.zeros_like, tokens.length)
+        return Modes(d_nu, d_theta), Segment(d_length, d_rate, d_shift * tokens.lengths())

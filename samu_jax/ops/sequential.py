@@ -41,7 +41,7 @@ def run(multiplier: Multiplier, reset: Array | None, initial: Array, write: Arra
 
     def turn(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         state, write_t, buffer = carry
-        state = carry_over(*token_at((multiplier, reset), t), state) + write_t
+        state = carry_over(token_at(multiplier, t), token_at(reset, t), state) + write_t
         buffer = _put(buffer, t, state)
         return state, token_at(buffer, t + 1), buffer
 
@@ -74,7 +74,13 @@ def run_adjoint(
         return (t - 1, total, state_before(t - 1, sensitivity), d_write, sensitivity), None
 
     total = from_future + token_at(cotangent, last)
-    start = (jnp.int32(last), total, state_before(last, states), cotangent, states)
+    start: tuple[Array, ...] = (
+        jnp.int32(last),
+        total,
+        state_before(last, states),
+        cotangent,
+        states,
+    )
     (_, d_initial, _, d_write, sensitivity), _ = lax.scan(turn, start, length=last + 1)
     return Adjoint(d_write, d_initial, sensitivity)
 

@@ -63,6 +63,8 @@ def _curves(rows: list[Row]) -> bytes:
                 axes.plot(steps, values, color="C0", linewidth=0.8, label="training")
             else:
                 axes.plot(steps, values, color="C1", marker=".", label="validation")
+        if title.endswith("accuracy"):
+            axes.set_ylim(0, 1.02)
         axes.grid(alpha=0.3)
         axes.legend()
     image = io.BytesIO()
