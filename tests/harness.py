@@ -55,12 +55,12 @@ class Problem:
     def arrays(self):
         return self.operands, self.reset, self.mask, self.cotangents
 
-    def check(self, implementation):
+    def check(self, implementation, tolerance=None):
         outputs, gradients = self.solve(implementation)
         chex.assert_trees_all_equal_dtypes(outputs, self.cotangents)
         chex.assert_trees_all_equal_dtypes(gradients, self.operands)
-        tolerance = TOLERANCE[self.operands[-1].dtype.name]
-        write_tolerance = TOLERANCE[self.operands[0].dtype.name]
+        tolerance = tolerance or TOLERANCE[self.operands[-1].dtype.name]
+        write_tolerance = max(tolerance, TOLERANCE[self.operands[0].dtype.name])
         (states, final), (d_write, *d_others) = self.expected()
         # Only what is stored in the write's dtype may be that coarse.
         assert_close((outputs[0], gradients[0]), (states, d_write), write_tolerance)

@@ -1,7 +1,7 @@
 """What all linear recurrent cells share."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -31,6 +31,8 @@ class LinearCell(nn.RNNCellBase):
     dtype: Dtype | None = None
     param_dtype: Dtype = jnp.float32
     implementation: Implementation = "auto"
+
+    side_inputs: ClassVar[tuple[str, ...]] = ()  # What `_sequence` takes beside the input.
 
     @property
     def state_size(self) -> int:
@@ -124,6 +126,8 @@ class LinearCell(nn.RNNCellBase):
         reset, mask = arguments.token_flags(reset, mask, x.shape[:-1])
         sides = {name: jnp.asarray(side) for name, side in side_inputs.items() if side is not None}
         for name, side in sides.items():
+            if name not in self.side_inputs:
+                raise TypeError(f"{type(self).__name__} takes no {name}")
             arguments.check_side_input(name, side, x.shape)
         self._check_features(x, **sides)
 

@@ -26,6 +26,12 @@ def _resets_backwards(reset: Array, mask: Array | None) -> Array:
     return jnp.concatenate([jnp.zeros_like(reset[..., :1]), reset[..., :-1]], axis)
 
 
+def _scan_stands_for_step(cell_class: type) -> bool:
+    """False if a subclass or a Flax transform has changed `__call__` and left `scan` behind."""
+    owner = next(c for c in cell_class.__mro__ if {"__call__", "scan"} & vars(c).keys())
+    return "scan" in vars(owner)
+
+
 class RNN(nn.RNN):
     """Runs a cell over a sequence, as `flax.linen.RNN` does, with the same parameter tree.
 
@@ -97,7 +103,7 @@ class RNN(nn.RNN):
         fresh = self.cell.initialize_carry(key, (*batch, *inputs.shape[axis + 1 :]))
         carry = fresh if initial_carry is None else initial_carry
         sides = {} if selector is None else {"selector": selector}
-        if isinstance(self.cell, LinearCell):
+        if isinstance(self.cell, LinearCell) and _scan_stands_for_step(type(self.cell)):
             carry, outputs = self.cell.scan(carry, inputs, reset=reset, mask=mask, **sides)
         else:
             arguments.check_carry(carry, fresh, inputs.shape)

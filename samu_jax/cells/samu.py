@@ -27,9 +27,9 @@ def _open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
 
 def _ring_init(r_min: float, r_max: float) -> Initializer:
     def init(key: Array, shape: tuple[int, ...], dtype: Dtype) -> Array:
-        # 1 - r^2, which stays positive in float32 however close r_min is to 1.
-        leak = (1 - r_max**2) + (r_max**2 - r_min**2) * _open_uniform(key, shape)
-        return jnp.log(-0.5 * jnp.log1p(-leak)).astype(dtype)
+        # In logs, since float32 would round r^2 to 1 on a thin ring, or 1 - r^2 on a small one.
+        depth = (1 - (r_min / r_max) ** 2) * _open_uniform(key, shape)
+        return jnp.log(-math.log(r_max) - 0.5 * jnp.log1p(-depth)).astype(dtype)
 
     return init
 
@@ -60,8 +60,8 @@ class _ModalCell(LinearCell):
                 f"r_min is {self.r_min} and r_max is {self.r_max}, but they must be in order and "
                 "span radii strictly between 0 and 1"
             )
-        if not self.max_phase > 0:
-            raise ValueError(f"max_phase is {self.max_phase}, but must be positive")
+        if not 0 < self.max_phase < math.inf:
+            raise ValueError(f"max_phase is {self.max_phase}, but must be positive and finite")
         if self.gamma not in ("derived", "learned"):
             raise ValueError(f"gamma is {self.gamma!r}, but must be 'derived' or 'learned'")
         super().__post_init__()
@@ -173,6 +173,8 @@ class SAMUCell(_ModalCell):
     groups: int = 1
     _: dataclasses.KW_ONLY
     control_scale: float | None = None
+
+    side_inputs = ("selector",)
 
     def __post_init__(self) -> None:
         if self.groups < 1 or self.modes % self.groups:

@@ -8,6 +8,8 @@ import numpy as np
 from samu_jax.data.series import Series, SeriesSet, match_label
 from samu_jax.errors import UserError
 
+_MOST_DEVIATIONS = 1e12  # Much more, and a sum of squares overflows float32.
+
 
 class Encoded(NamedTuple):
     inputs: np.ndarray  # float32 [series, time, features], zero past each length
@@ -19,10 +21,10 @@ class Encoded(NamedTuple):
 
 
 def _measurements(series: Series) -> np.ndarray:
-    """The channels and, with timestamps, the time since the step before."""
+    """The channels and, with timestamps, the log of the time since the step before."""
     if series.times is None:
         return series.values
-    return np.column_stack([series.values, np.diff(series.times, prepend=np.nan)])
+    return np.column_stack([series.values, np.log(np.diff(series.times, prepend=np.nan))])
 
 
 def _mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:
@@ -36,8 +38,8 @@ def _mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:
 class Encoding:
     """How series become model inputs. It is plain JSON, and a run folder keeps it.
 
-    The features are the standardised channels, with gaps interpolated; with timestamps, the
-    standardised time since the step before; and a missing-value flag for each channel that has
+    The features are the standardised channels, with gaps interpolated; with timestamps, the log
+    of the time since the step before, centred; and a missing-value flag for each channel that has
     gaps in the training data.
     """
 
@@ -59,6 +61,8 @@ class Encoding:
             targets = np.array([[series.target] for series in train.series])
             (target_mean,), (target_scale,) = _mean_and_scale(targets)
         mean, scale = _mean_and_scale(steps)
+        if train.has_times:
+            scale[-1] = 1.0  # Regular sampling has no spread but rounding error.
         return cls(
             channels=train.channels,
             has_times=train.has_times,
@@ -83,9 +87,15 @@ class Encoding:
         self._check_kind(data)
         lengths = np.array([len(series.values) for series in data.series], np.int32)
         inputs = np.zeros((len(lengths), lengths.max(), self.features), np.float32)
-        for row, series in zip(inputs, data.series, strict=True):
-            row[: len(series.values)] = self._features(series)
         targets = [self._target(series, data.source) for series in data.series]
+        for row, series, target in zip(inputs, data.series, targets, strict=True):
+            features = self._features(series)
+            if max(np.abs(features).max(), abs(target)) > _MOST_DEVIATIONS:
+                raise UserError(
+                    f"{data.source}, line {series.line}: a value lies over {_MOST_DEVIATIONS:.0e} "
+                    "deviations from the training data's mean; ? marks a missing value"
+                )
+            row[: len(features)] = features
         dtype = np.float32 if self.labels is None else np.int32
         return Encoded(inputs, lengths, np.array(targets, dtype))
 

@@ -16,6 +16,8 @@ from samu_jax.errors import UserError
 
 _MISSING = {"?", "nan"}
 _FLAGS = {"timestamps", "missing", "univariate", "equallength", "classlabel", "targetlabel"}
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_LARGEST = float(np.finfo(np.float32).max)
 _PAIR = r"\(([^(),]*),([^(),]*)\)"
 _PAIRS = re.compile(rf"\s*{_PAIR}\s*(?:,\s*{_PAIR}\s*)*")
 _COLON_OR_PAIR = re.compile(r"\([^()]*\)|:")
@@ -90,6 +92,8 @@ def _read_header_line(line: str, header: _Header) -> None:
                 "the header must have either '@classLabel true' with the labels, or "
                 "'@targetLabel true'"
             )
+        if "univariate" in header.flags and (header.channels or 1) > 1:
+            raise _LineError(f"the header has '@univariate true' and {header.channels} dimensions")
         header.is_complete = True
     elif key != "problemname":
         raise _LineError(f"{_quote(tag)} is not a .ts header key")
@@ -145,14 +149,12 @@ def _number(text: str) -> float:
     text = text.strip()
     if text.lower() in _MISSING:
         return math.nan
-    try:
-        value = float(text)
-    except ValueError:
+    if not _NUMBER.fullmatch(text):
         raise _LineError(
             f"{_quote(text)} is not a number; commas separate values, and ? marks a missing one"
-        ) from None
-    if not math.isfinite(value):
-        raise _LineError(f"{_quote(text)} is not finite; ? marks a missing value")
+        )
+    if abs(value := float(text)) > _LARGEST:
+        raise _LineError(f"{_quote(text)} is too large for float32; ? marks a missing value")
     return value
 
 
@@ -183,11 +185,8 @@ def _timed_channels(channels: list[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _time(stamp: str) -> float:
-    try:
-        if math.isfinite(time := float(stamp)):
-            return time
-    except ValueError:
-        pass
+    if _NUMBER.fullmatch(stamp):
+        return _number(stamp)
     try:
         moment = datetime.datetime.fromisoformat(stamp)
     except ValueError:

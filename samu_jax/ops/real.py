@@ -90,7 +90,7 @@ def _real_scan(
     real_write = arguments.zero_padding(mask, write).astype(state.dtype)
     decay = (decay if mask is None else arguments.select(mask, decay, 1)).astype(state.dtype)
     if implementation == "reference":
-        states = reference.real_scan(real_write, decay, state, reset)
+        states = reference.real_scan(real_write, decay, state, reset, mask)
     else:
         solver = sequential.SOLVER if implementation == "xla" else associative.SOLVER
         states = linear.scan(solver, Channels(), decay, real_write, state, reset)

@@ -56,9 +56,13 @@ class Rotation(NamedTuple):
         radius = jnp.exp(-self.nu * self.rate)
         cos = self.cos_base * self.cos_shift - self.sin_base * self.sin_shift
         sin = self.sin_base * self.cos_shift + self.cos_base * self.sin_shift
-        if self.is_empty is not None:
-            cos, sin = jnp.where(self.is_empty, 1, cos), jnp.where(self.is_empty, 0, sin)
-        return radius * cos * state + radius * sin * _times_i(state)
+        real, imaginary = self._unless_empty(radius * cos), self._unless_empty(radius * sin)
+        rotated = real * state + imaginary * _times_i(state)
+        return rotated if self.is_empty is None else jnp.where(self.is_empty, state, rotated)
+
+    def _unless_empty(self, value: Array) -> Array:
+        """Keeps padding out of the gradients, even if the state that it holds is NaN."""
+        return value if self.is_empty is None else jnp.where(self.is_empty, 0, value)
 
     def transpose(self) -> "Rotation":
         return self._replace(sin_base=-self.sin_base, sin_shift=-self.sin_shift)
@@ -66,7 +70,7 @@ class Rotation(NamedTuple):
     def sensitivity(self, state: Array, cotangent: Array, pulled_back: Array) -> Array:
         """The gradients of the log radius and of the angle, in place of real and imaginary."""
         real, imaginary = jnp.split(state, 2, axis=-3)
-        return pulled_back * real - _times_i(pulled_back) * imaginary
+        return self._unless_empty(pulled_back * real - _times_i(pulled_back) * imaginary)
 
 
 class Modes(NamedTuple):
@@ -108,4 +112,4 @@ class Modes(NamedTuple):
         over_modes = (terms * weights).sum(-1).reshape(*of_token.shape[:2], -1)
         d_rate, d_shift = (d.reshape(tokens.rate.shape) for d in jnp.split(over_modes, 2, axis=2))
         d_length = jax.tree.map(jnp.zeros_like, tokens.length)
-        return Modes(d_nu, d_theta), Segment(d_length, d_rate, d_shift * tokens.lengths())
+        return Modes(d_nu, d_theta), Segment(d_length, d_rate, d_shift)

@@ -33,12 +33,16 @@ class Checkpoints:
     def restore(self, step: int, shapes: State) -> State:
         """Returns those parts of the state that `shapes` has."""
         like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        folder = self._checkpointer.directory / str(step)
         try:
             state: Any = self._checkpointer.load_checkpointables(step, like)
         except Exception as error:  # Orbax and TensorStore share no base class.
-            cause = " ".join(str(error).split())[:300]
-            folder = self._checkpointer.directory / str(step)
-            raise UserError(f"the checkpoint {folder} cannot be read: {cause}") from error
+            raise UserError(
+                f"the checkpoint {folder} is damaged, or is not of the model in config.json. "
+                "Move it away to use the one before it"
+            ) from error
+        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, like):
+            raise UserError(f"the checkpoint {folder} is not of the model in config.json")
         return jax.device_put(state)
 
 

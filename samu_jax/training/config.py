@@ -4,13 +4,13 @@ import math
 import runpy
 from collections.abc import Callable
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict, config_dict
 
 from samu_jax.errors import UserError
+from samu_jax.paths import user_path
 
 
 def series_config() -> ConfigDict:
@@ -91,6 +91,9 @@ def check_config(config: ConfigDict) -> None:
         raise UserError(f"config.{min(unknown)} is not a setting")
     if absent := known.keys() - settings.keys():
         raise UserError(f"config.{min(absent)} is not set; start from series_config()")
+    for key, value in settings.items():
+        if value is None and known[key] is not None:
+            raise UserError(f"config.{key} is None, but must be a value such as {known[key]!r}")
     for key, (requirement, holds) in _RULES.items():
         if not holds(settings[key]):
             raise UserError(f"config.{key} is {settings[key]!r}, but must be {requirement}")
@@ -103,7 +106,7 @@ def load_config(name: str) -> ConfigDict:
         for file in resources.files("samu_configs").iterdir()
         if file.name.endswith(".py") and not file.name.startswith("_")
     }
-    path = Path(shipped.get(name, name))
+    path = user_path(shipped.get(name, name))
     if not path.is_file():
         raise UserError(
             f"--config={name} is neither a file nor a shipped config ({', '.join(sorted(shipped))})"

@@ -18,8 +18,8 @@ class History:
 
     def __init__(self, folder: RunFolder, start: int) -> None:
         self._folder = folder
-        lines = folder.metrics.read_bytes().splitlines(keepends=True)[:start] if start else []
-        write_atomically(folder.metrics, b"".join(lines))
+        kept = (json.dumps(row) + "\n" for row in self._rows() if row["step"] <= start)
+        write_atomically(folder.metrics, "".join(kept).encode())
         self._file = folder.metrics.open("a", buffering=1)
         # The suffix keeps a quick restart from overwriting the events of the same second.
         earlier = len(list(folder.path.glob("events.out.tfevents.*")))
@@ -38,9 +38,13 @@ class History:
         self._events.flush()
 
     def plot(self) -> None:
-        rows = [json.loads(line) for line in self._folder.metrics.read_bytes().splitlines()]
-        if rows:
+        if rows := self._rows():
             write_atomically(self._folder.curves, _curves(rows))
+
+    def _rows(self) -> list[Row]:
+        """The rows on disk, less the part of one that a kill may have left at the end."""
+        text = self._folder.metrics.read_text() if self._folder.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def close(self) -> None:
         self._file.close()

@@ -20,7 +20,10 @@ class Learner(Protocol):
     """A task, a model and an optimiser. Everything that changes is in the state."""
 
     def metadata(self) -> dict[str, Any]:
-        """JSON that evaluation needs beside the config. A resume must reproduce it."""
+        """JSON that evaluation needs beside the config.
+
+        Under "fingerprints" it has a hash of the data for each config key that names a file.
+        """
         ...
 
     def initial_state(self) -> State: ...
@@ -63,8 +66,9 @@ def parameter_count(state: State) -> int:
 def check_device(implementation: str) -> None:
     """Refuses a kernel that this machine can lower but not run."""
     device = jax.devices()[0]
-    if implementation == "pallas" and float(getattr(device, "compute_capability", 0)) < 9:
+    capability = str(getattr(device, "compute_capability", ""))
+    if implementation == "pallas" and not capability.startswith(("9.", "10.")):
         raise UserError(
-            f"implementation 'pallas' needs an NVIDIA GPU from Hopper on, but JAX's device is "
+            f"implementation 'pallas' needs an H100-class GPU or a B200, but JAX's device is "
             f"{device.device_kind!r}; 'pallas_interpret' runs the same kernels anywhere"
         )

@@ -106,7 +106,7 @@ def _describe_divergence(step: int, broken: list[str], checkpoints: Checkpoints)
 
 
 def evaluate(
-    workdir: str | Path, source: str | None = None, implementation: str | None = None
+    workdir: str | Path, source: str | Path | None = None, implementation: str | None = None
 ) -> dict[str, Any]:
     """Scores a run's latest checkpoint, and changes nothing in its folder.
 
@@ -117,12 +117,13 @@ def evaluate(
     """
     folder = RunFolder(workdir)
     record, config = folder.record(), folder.config()
+    check_config(config)
     config.model.implementation = implementation or config.model.implementation
     scorer = SeriesScorer.from_metadata(config, record)
     check_device(config.model.implementation)
     if not (source := source or config.data.test):
         raise UserError(f"the run in {folder.path} has no test file: name one with --data")
-    series = scorer.encoding.encode(data.read_series(source))
+    series = scorer.encoding.encode(data.read_series(str(source)))
 
     shapes = {"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))}
     step, state = read_latest(folder.checkpoints, shapes)

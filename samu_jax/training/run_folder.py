@@ -5,7 +5,7 @@ import datetime
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
+from samu_jax.paths import user_path
 from samu_jax.training.config import settings_of
 
 FORMAT_VERSION = 1
@@ -53,7 +54,7 @@ def new_workdir(parent: Path = Path("runs")) -> Path:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
         self.curves = self.path / "curves.png"
@@ -83,9 +84,9 @@ class RunFolder:
     def horizon_for(self, config: ConfigDict) -> int:
         """Returns the length of the schedule, or refuses if `config` may not run here."""
         if self.holds_run:
-            horizon = self.record()["horizon"]
-            self._check_continues(config)
-            return horizon
+            record = self.record()
+            self._check_continues(config, record)
+            return record["horizon"]
         # The record is written first, so a record alone is a run that was killed as it began.
         if self._record.exists():
             self.record()
@@ -108,11 +109,12 @@ class RunFolder:
         try:
             if self.horizon_for(config) != horizon:
                 raise UserError(f"another process has just trained in {self.path}")
-            if not self.holds_run:
+            if self.holds_run:
+                self._check_same_data(metadata["fingerprints"])
+                self._set_result_aside(config.steps)
+            else:
                 record = {"format_version": FORMAT_VERSION, "horizon": horizon, **metadata}
                 _write_json(self._record, record)
-            elif self.record()["train_fingerprint"] != metadata["train_fingerprint"]:
-                raise UserError(f"the training data has changed since {self.path} was started")
             _write_json(self._config, config.to_dict())
             yield
         finally:
@@ -121,16 +123,34 @@ class RunFolder:
     def write_result(self, result: dict[str, Any]) -> None:
         _write_json(self._result, result)
 
-    def _check_continues(self, config: ConfigDict) -> None:
+    def _set_result_aside(self, steps: int) -> None:
+        """A result of fewer steps is kept, but no longer as the run's own."""
+        if self._result.exists() and (step := _read_json(self._result)["step"]) != steps:
+            self._result.replace(self.path / f"result-{step}.json")
+
+    def _check_continues(self, config: ConfigDict, record: dict[str, Any]) -> None:
         stored, given = settings_of(self.config()), settings_of(config)
-        differences = [
+        saved = [int(path.name) for path in self.checkpoints.glob("*") if path.name.isdecimal()]
+        stored["steps"] = max([record["horizon"], *saved])
+        may_differ = set(record["fingerprints"])  # A file may move; its contents are compared.
+        if given["steps"] > stored["steps"]:
+            may_differ.add("steps")
+        self._refuse(
             f"{key} is {stored.get(key)!r} there and {given.get(key)!r} here"
-            for key in sorted(stored | given)
+            for key in sorted((stored | given).keys() - may_differ)
             if stored.get(key) != given.get(key)
-            and not (key == "steps" and given[key] > stored[key])
-        ]
-        if differences:
+        )
+
+    def _check_same_data(self, fingerprints: dict[str, str | None]) -> None:
+        self._refuse(
+            f"{key} held other data there"
+            for key, stored in self.record()["fingerprints"].items()
+            if stored != fingerprints[key]
+        )
+
+    def _refuse(self, differences: Iterable[str]) -> None:
+        if listed := "; ".join(differences):
             raise UserError(
-                f"{self.path} holds a run with another config ({'; '.join(differences)}). "
+                f"{self.path} holds a run with another config ({listed}). "
                 "Only steps may grow: use another --workdir"
             )

@@ -67,11 +67,14 @@ class SeriesLearner:
         whole = data.read_series(config.data.train)
         train, validation = data.hold_out(whole, config.data.validation_fraction, config.seed)
         encoding = data.Encoding.fit(train)
-        self._fingerprint = whole.fingerprint()
         self._train = encoding.encode(train)
         self._validation = encoding.encode(validation) if validation else None
         test = data.read_series(config.data.test) if config.data.test else None
         self._test = encoding.encode(test) if test else None
+        self._fingerprints = {
+            "data.train": whole.fingerprint(),
+            "data.test": test.fingerprint() if test else None,
+        }
 
         self._scorer = SeriesScorer(config, encoding)
         self._batch_size = min(config.batch_size, len(train.series))
@@ -85,7 +88,7 @@ class SeriesLearner:
 
     def metadata(self) -> dict[str, Any]:
         encoding = dataclasses.asdict(self._scorer.encoding)
-        return {"train_fingerprint": self._fingerprint, "encoding": encoding}
+        return {"fingerprints": self._fingerprints, "encoding": encoding}
 
     def initial_state(self) -> State:
         params = self._scorer.initial_params(jax.random.key(self._config.seed))

@@ -135,3 +135,27 @@ def test_nan_padding_reaches_no_gradient_of_a_flax_cell():
 def test_nothing_broadcasts_silently(name, keywords, message):
     with pytest.raises(ValueError, match=message):
         RNN(CELLS[name]()).init(jax.random.key(0), XS, **keywords)
+
+
+def test_a_changed_step_is_honoured():
+    class Doubled(SAMUCell):
+        def __call__(self, carry, x):
+            carry, y = super().__call__(carry, x)
+            return carry, 2 * y
+
+    plain, params = initialised(RNN(SAMUCell(2)))
+    lengths = np.array([7, 4, 1])
+    doubled = RNN(Doubled(2)).apply({"params": params}, XS, seq_lengths=lengths)
+    assert_close(doubled, 2 * plain(XS, seq_lengths=lengths))
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_one_scan"),
+    [(RNN(nn.remat(SAMUCell)(2)), False), (nn.remat(RNN)(SAMUCell(2)), True)],
+    ids=["of the cell", "of the layer"],
+)
+def test_rematerialisation_is_honoured(layer, is_one_scan):
+    params = jax.eval_shape(layer.init, jax.random.key(0), XS)
+    program = str(jax.make_jaxpr(layer.apply)(params, XS))
+    assert "checkpoint[" in program or "remat" in program
+    assert ("f32[3,7,2,1,2]" in program) == is_one_scan

@@ -135,3 +135,16 @@ def test_a_selector_of_the_wrong_shape_is_named():
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         SAMUCell(**{"modes": 6} | settings)
+
+
+@pytest.mark.parametrize(("r_min", "r_max"), [(0, 1e-4), (1 - 1e-9, 1), (0.9, 0.9)])
+def test_a_very_small_or_thin_ring_starts_on_the_ring(r_min, r_max):
+    nu_log = init(RTUCell(256, r_min=r_min, r_max=r_max))["nu_log"]
+    radius = np.exp(-np.exp(oracle.f64(nu_log)))
+    assert np.isfinite(nu_log).all()
+    assert r_min - 1e-7 <= radius.min() <= radius.max() <= r_max + 1e-7
+
+
+def test_the_rtu_takes_no_selector():
+    with pytest.raises(TypeError, match="RTUCell takes no selector"):
+        init(RTUCell(6), selector=SELECTOR)

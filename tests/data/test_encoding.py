@@ -34,7 +34,18 @@ def test_gaps_that_only_other_data_has_add_no_feature():
 def test_timestamps_weigh_the_interpolation_and_become_a_feature():
     train = parse("@timeStamps true\n@targetLabel true\n@data\n(0,-1),(1,?),(4,1):5", "file.ts")
     (inputs,) = data.Encoding.fit(train).encode(train).inputs
-    np.testing.assert_array_equal(inputs.T, [[-1, -0.5, 1], [-1, -1, 1], [0, 1, 0]])
+    gaps = np.log([1, 1, 3]) - np.log(3) / 2
+    np.testing.assert_allclose(inputs.T, [[-1, -0.5, 1], gaps, [0, 1, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("period", [0.01, 86400])
+def test_a_sample_dropped_from_regular_data_is_a_modest_input(period):
+    def sampled(ticks):
+        pairs = ",".join(f"({1.7e9 + period * tick},{tick})" for tick in ticks)
+        return parse(f"@timeStamps true\n@targetLabel true\n@data\n{pairs}:5", "file.ts")
+
+    (inputs,) = data.Encoding.fit(sampled(range(9))).encode(sampled([0, 1, 2, 4])).inputs
+    np.testing.assert_allclose(inputs[:, 1], [0, 0, 0, np.log(2)], atol=1e-4)
 
 
 def test_a_large_offset_and_a_constant_channel_survive_float32():
@@ -46,6 +57,7 @@ def test_a_large_offset_and_a_constant_channel_survive_float32():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
+        (classes(["1:a", "1e30:a"]), "line 4: a value lies over 1e\\+12 deviations"),
         (classes(["1:2:a"]), "has 2 channel.*training data has 1 channel"),
         (classes(["1:a", "1:c"], "a c"), "line 4: the label 'c' is not"),
         (parse("@targetLabel true\n@data\n1:2", "file.ts"), "numeric targets.*class labels"),

@@ -80,7 +80,10 @@ def test_dates_become_seconds(read):
     [
         (CLEAN.replace("2.5", "two"), 9, "'two' is not a number"),
         (CLEAN.replace("2.5", ""), 9, "'' is not a number"),
-        (CLEAN.replace("2.5", "inf"), 9, "'inf' is not finite"),
+        (CLEAN.replace("2.5", "inf"), 9, "'inf' is not a number"),
+        (CLEAN.replace("2.5", "2_5"), 9, "'2_5' is not a number"),
+        (CLEAN.replace("2.5", "1e39"), 9, "'1e39' is too large"),
+        (CLEAN.replace("variate false", "variate true"), 8, "'@univariate true' and 2"),
         (CLEAN.replace("1,2.5,", "1;2,5;"), 9, "commas separate values"),
         (CLEAN.replace("7:8:", "7:"), 10, "expected 2 channel"),
         (CLEAN.replace("7:8:Walk", "7,8"), 10, "cut short"),

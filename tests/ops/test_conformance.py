@@ -76,9 +76,13 @@ def test_bfloat16_with_a_controller_for_each_mode(recurrence, implementation):
 @back_ends(kernels=False)
 def test_a_sequence_deep_enough_for_three_levels_of_chunks(recurrence, implementation):
     problem = random_problem(recurrence, 2, 2100, 4, 2, resets=0.001, padding=0.1)
-    if recurrence == "samu":  # Slow enough for the state to cross many chunks.
-        problem.operands[3][:] = [1e-3, 3e-3, 1e-2, 1]
-    problem.check(implementation)
+    memory = 1000  # Tokens, so that the state crosses many chunks.
+    if recurrence == "samu":
+        problem.operands[3][0] = 1 / memory
+    else:
+        problem.operands[1][..., 0] = 1 - 1 / memory
+    # Rounding a multiplier to float32 compounds over the tokens that a mode remembers.
+    problem.check(implementation, tolerance=memory * 2.0**-24)
 
 
 @back_ends(kernels=False)

@@ -71,15 +71,15 @@ def test_a_reset_by_a_chunk_edge(recurrence, implementation):
 @back_ends()
 def test_a_reset_drops_a_state_that_is_not_finite(recurrence, implementation):
     clean = random_problem(recurrence, 1, 19, 4, 2)
-    clean.reset = np.arange(19)[None] == 0
+    clean.mask, clean.reset = np.arange(19)[None] >= 9, np.arange(19)[None] == 9
     poison = np.full_like(clean.operands[-1], np.nan)
     poisoned = dataclasses.replace(clean, operands=(*clean.operands[:-1], poison))
     assert_close(poisoned.solve(implementation), clean.expected())
 
-    clean.reset = np.arange(19)[None] == 10
-    clean.operands[0][0, 3] = np.inf
+    clean.reset = np.arange(19)[None] == 13
+    clean.operands[0][0, 10] = np.inf
     (states, final), _ = clean.solve(implementation)
-    chex.assert_tree_all_finite((states[:, 10:], final))
+    chex.assert_tree_all_finite((states[:, 13:], final))
 
 
 @back_ends()
@@ -105,11 +105,14 @@ def test_padding(recurrence, implementation, filler, padding):
 
 
 @back_ends()
-def test_a_sequence_of_padding_alone_keeps_its_state_exactly(recurrence, implementation):
-    problem = random_problem(recurrence, 2, 19, 4, 2, resets=0.5, padding=1.0)
+@pytest.mark.parametrize("time", [1, 19])
+def test_a_sequence_of_padding_alone_keeps_its_state_exactly(recurrence, implementation, time):
+    problem = random_problem(recurrence, 2, time, 4, 2, resets=0.5, padding=1.0)
+    problem.operands[-1][0, 0] = np.inf
     (_, final), gradients = problem.solve(implementation)
     np.testing.assert_array_equal(final, problem.operands[-1])
     np.testing.assert_array_equal(gradients[-1], problem.cotangents[1])
+    assert not any(x.any() for x in gradients[:-1])
 
 
 @back_ends()

@@ -3,9 +3,10 @@ import sys
 
 import jax
 import pytest
-from jobs import tiny_flags
+from jobs import tiny_config, tiny_flags
 
-from samu_jax.training import cli
+from samu_jax.errors import UserError
+from samu_jax.training import cli, train
 
 
 @pytest.fixture
@@ -47,6 +48,8 @@ def test_train_makes_a_new_folder_and_eval_agrees(call, tmp_path):
         ("--config=nothing", r"neither a file nor a shipped config \(series, vowels\)"),
         ("--config=series", r"config\.data\.train is '', but must be the path"),
         ("--config=typo.py", r"typo\.py.*stpes"),
+        ("--config.data.test=~nobody-at-all/a.ts", r"a\.ts: No such file"),
+        ("--config.model.max_phase=inf", "max_phase is inf"),
         ("--config.data.test=absent.ts", r"absent\.ts: No such file"),
         ("--config.data.train=typo.py", r"typo\.py, line 1: expected a \.ts header"),
         ("--workdir=typo.py", r"typo\.py cannot be a run folder"),
@@ -73,6 +76,11 @@ def test_a_mistake_ends_in_one_line_before_anything_compiles(
 def test_eval_needs_a_run(call, arguments, message):
     with pytest.raises(SystemExit, match=message):
         call(cli.eval_main, *arguments)
+
+
+def test_a_setting_of_none_is_named():
+    with pytest.raises(UserError, match=r"config\.optimizer\.clip_norm is None"):
+        train(tiny_config(optimizer__clip_norm=None))
 
 
 def test_help_lists_the_settings(call, capsys):

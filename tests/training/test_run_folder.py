@@ -78,12 +78,31 @@ def test_another_config_is_refused_by_its_keys(run):
     assert contents(run) == before
 
 
-def test_changed_training_data_is_refused(tmp_path):
-    config = tiny_config(data__train=write_series(tmp_path / "a.ts", 20, 0), data__test="")
-    training.train(config, tmp_path / "run")
-    write_series(tmp_path / "a.ts", 20, 1)
-    with pytest.raises(UserError, match="training data has changed"):
-        training.train(config, tmp_path / "run")
+def test_data_may_move_but_not_change(tmp_path):
+    def config(name, seed):
+        return tiny_config(data__train=write_series(tmp_path / name, 20, seed), data__test="")
+
+    result = training.train(config("a.ts", 0), tmp_path / "run")
+    assert training.train(config("b.ts", 0), tmp_path / "run") == result
+    assert training.evaluate(tmp_path / "run", tmp_path / "a.ts")["step"] == 4
+    with pytest.raises(UserError, match=r"data\.train held other data"):
+        training.train(config("b.ts", 1), tmp_path / "run")
+
+
+def test_too_many_steps_can_be_taken_back(run, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    first = (run / "result.json").read_text()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SeriesLearner, "update", interrupt)
+        training.train(tiny_config(steps=60_000), run)
+    assert not (run / "result.json").exists()
+    (run / "metrics.jsonl").unlink()  # Nor does a lost log stop a resume.
+    assert training.train(tiny_config(steps=6), run)["step"] == 6
+    assert (run / "result-4.json").read_text() == first
+    with pytest.raises(UserError, match="steps is 6 there and 5 here"):
+        training.train(tiny_config(steps=5), run)
 
 
 @pytest.mark.parametrize("name", ["config.json", "run.json", "metrics.jsonl"])
@@ -131,7 +150,12 @@ def test_eval_needs_a_moved_folder_alone_and_leaves_it_as_it_is(run):
 def test_eval_names_what_is_wrong_with_a_folder(run):
     for path in (run / "checkpoints" / "4" / "params").rglob("*.ocdbt"):
         path.write_bytes(b"damaged")
-    with pytest.raises(UserError, match=r"checkpoints/4 cannot be read"):
+    with pytest.raises(UserError, match=r"checkpoints/4 is damaged.*Move it away"):
+        training.evaluate(run)
+    shutil.rmtree(run / "checkpoints" / "4")
+    assert training.evaluate(run)["step"] == 2
+    (run / "config.json").write_text(tiny_config(model__width=9).to_json())
+    with pytest.raises(UserError, match=r"not of the model in config\.json"):
         training.evaluate(run)
     shutil.rmtree(run / "checkpoints")
     with pytest.raises(UserError, match="no checkpoint yet"):
