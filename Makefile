@@ -48,7 +48,7 @@ benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/rglru_cell.py
 
 clean:
-	rm -rf .venv .venvs build dist *.egg-info
+	rm -rf .venv .venvs .xla_cache build dist *.egg-info
 
 $(BIN)/python .venvs/kernels/bin/python:
 	@python="$(PYTHON)" && test -n "$$python" && echo "Making $(@:/bin/python=) with $$python" && \
