@@ -30,6 +30,8 @@ from samu_jax.ops.linear import (
 
 _LONGEST_CHUNK = 32
 
+_Sequence = tuple[Tokens, Array | None, Array]  # Transitions, resets and writes
+
 
 def chunk_length(time: int) -> int:
     """A power of two near the square root. Padding `time` to a multiple doesn't change it."""
@@ -42,8 +44,7 @@ def _as_chunks(tree: Any) -> Any:
     def split(x: Array) -> Array:
         return lax.collapse(x.reshape(len(x), -1, chunk_length(x.shape[1]), *x.shape[2:]), 0, 2)
 
-    # Without the barrier XLA makes a padded copy for each of two passes.
-    return lax.optimization_barrier(jax.tree.map(split, tree))
+    return jax.tree.map(split, tree)
 
 
 def _as_sequences(chunks: Array, batch: int) -> Array:
@@ -62,33 +63,39 @@ def _entries(initial: Array, exits: Array) -> Array:
 
 def _summarise(
     recurrence: Recurrence,
-    chunks: tuple[Tokens, Array | None, Array],
+    chunks: _Sequence,
     multiplier: Multiplier,
     batch: int,
     *,
     adjoint: bool = False,
-) -> tuple[Tokens, Array | None, Array]:
-    """Each chunk's (P, whether it holds a reset, q). In the adjoint, q leaves by its entry."""
+) -> tuple[_Sequence, Array]:
+    """Each chunk's (P, whether it holds a reset, q); in the adjoint, q leaves by the entry.
+
+    Also returns the row of the drive that is visited first, which the replay starts from. If that
+    is read outside a loop, XLA makes a second padded copy of the whole drive for it.
+    """
     tokens, reset, drive = chunks
+    turns = jnp.arange(drive.shape[1])[:: -1 if adjoint else 1]
 
-    def absorb(q: Array, t: Array) -> tuple[Array, None]:
-        multiplier_t, reset_t, drive_t = sequential.token_at((multiplier, reset, drive), t)
+    def absorb(carry: tuple[Array, Array], t: Array) -> tuple[tuple[Array, Array], None]:
+        q, first_row = carry
+        multiplier_t, reset_t, row = sequential.token_at((multiplier, reset, drive), t)
         if adjoint:
-            return carry_over(multiplier_t.transpose(), reset_t, q + drive_t), None
-        return carry_over(multiplier_t, reset_t, q) + drive_t, None
+            q = carry_over(multiplier_t.transpose(), reset_t, q + row)
+        else:
+            q = carry_over(multiplier_t, reset_t, q) + row
+        return (q, jnp.where(t == turns[0], row, first_row)), None
 
-    q, _ = lax.scan(
-        absorb, jnp.zeros_like(drive[:, 0]), jnp.arange(drive.shape[1]), reverse=adjoint
-    )
+    (q, first_row), _ = lax.scan(absorb, (jnp.zeros_like(drive[:, 0]),) * 2, turns)
     has_reset = None if reset is None else reset.any(axis=1)
-    return _by_sequence((recurrence.total(tokens), has_reset, q), batch)
+    return _by_sequence((recurrence.total(tokens), has_reset, q), batch), first_row
 
 
 def _tree_scan(
     recurrence: Recurrence,
     expand: Callable[[Tokens], Multiplier],
     expand_runs: Callable[[Tokens], Multiplier],
-    sequence: tuple[Tokens, Array | None, Array],
+    sequence: _Sequence,
     initial: Array,
 ) -> Array:
     """Scans (tokens, reset, write). `expand` and `expand_runs` make their multipliers."""
@@ -99,21 +106,21 @@ def _tree_scan(
     chunks = tokens, reset, write = _as_chunks((tokens, reset, write))
     multiplier = expand(tokens)
 
-    summaries = _summarise(recurrence, chunks, multiplier, batch)
+    summaries, first_write = _summarise(recurrence, chunks, multiplier, batch)
     entries = _entries(initial, _scan_summaries(recurrence, expand_runs, summaries, initial))
-    states = sequential.run(multiplier, reset, entries, write)
+    states = sequential.run(multiplier, reset, entries, write, first_write)
     return _as_sequences(states, batch)[:, :time]
 
 
 def _scan_summaries(
     recurrence: Recurrence,
     expand: Callable[[Tokens], Multiplier],
-    summaries: tuple[Tokens, Array | None, Array],
+    summaries: _Sequence,
     initial: Array,
 ) -> Array:
     runs, has_reset, q = summaries
     if q.shape[1] <= 2 * _LONGEST_CHUNK:  # Another level would take about as many turns.
-        return sequential.run(expand(runs), has_reset, initial, q)
+        return sequential.run(expand(runs), has_reset, initial, q, q[:, 0])
     return _tree_scan(recurrence, expand, expand, summaries, initial)
 
 
@@ -137,7 +144,8 @@ def _backward(
     multiplier = recurrence.token_multiplier(tokens)
 
     # Between chunks the adjoint is the same scan, last chunk first and with P transposed.
-    summaries = _summarise(recurrence, (tokens, reset, cotangent), multiplier, batch, adjoint=True)
+    chunks = tokens, reset, cotangent
+    summaries, last_cotangent = _summarise(recurrence, chunks, multiplier, batch, adjoint=True)
     to_past = _scan_summaries(
         recurrence,
         lambda runs: recurrence.run_multiplier(runs).transpose(),
@@ -146,9 +154,10 @@ def _backward(
     )
     from_future = jnp.flip(_by_sequence(_entries(nothing, to_past), batch), axis=1)
 
+    d_last = last_cotangent + lax.collapse(from_future, 0, 2)
     entries = _entries(initial, _by_sequence(states[:, -1], batch))
     d_write, _, sensitivity = sequential.run_adjoint(
-        multiplier, reset, entries, states, cotangent, lax.collapse(from_future, 0, 2)
+        multiplier, reset, entries, states, cotangent, d_last
     )
     return Adjoint(_as_sequences(d_write, batch), to_past[:, -1], _as_sequences(sensitivity, batch))
 

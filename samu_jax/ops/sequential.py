@@ -36,8 +36,10 @@ def _put(buffer: Array, t: Array, row: Array) -> Array:
     return lax.dynamic_update_index_in_dim(buffer, row, t, 1, allow_negative_indices=False)
 
 
-def run(multiplier: Multiplier, reset: Array | None, initial: Array, write: Array) -> Array:
-    """Returns the state after each token."""
+def run(
+    multiplier: Multiplier, reset: Array | None, initial: Array, write: Array, first_write: Array
+) -> Array:
+    """Returns the state after each token. `first_write` is `write[:, 0]`."""
 
     def turn(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         state, write_t, buffer = carry
@@ -45,7 +47,7 @@ def run(multiplier: Multiplier, reset: Array | None, initial: Array, write: Arra
         buffer = _put(buffer, t, state)
         return state, token_at(buffer, t + 1), buffer
 
-    return lax.fori_loop(0, write.shape[1], turn, (initial, token_at(write, 0), write))[-1]
+    return lax.fori_loop(0, write.shape[1], turn, (initial, first_write, write))[-1]
 
 
 def run_adjoint(
@@ -54,9 +56,9 @@ def run_adjoint(
     initial: Array,
     states: Array,
     cotangent: Array,
-    from_future: Array,
+    d_last: Array,
 ) -> Adjoint:
-    """Backpropagates `cotangent`, and `from_future` on the last state, through `run`."""
+    """Backpropagates through `run`. `d_last` is the whole cotangent of the last state."""
     last = states.shape[1] - 1
 
     def state_before(t: Array | int, states: Array) -> Array:
@@ -73,10 +75,9 @@ def run_adjoint(
         total = to_past + jnp.where(t > 0, token_at(d_write, t - 1), 0)
         return (t - 1, total, state_before(t - 1, sensitivity), d_write, sensitivity), None
 
-    total = from_future + token_at(cotangent, last)
     start: tuple[Array, ...] = (
         jnp.int32(last),
-        total,
+        d_last,
         state_before(last, states),
         cotangent,
         states,
@@ -88,7 +89,7 @@ def run_adjoint(
 def _forward(
     recurrence: Recurrence, tokens: Tokens, reset: Array | None, initial: Array, write: Array
 ) -> Array:
-    return run(recurrence.token_multiplier(tokens), reset, initial, write)
+    return run(recurrence.token_multiplier(tokens), reset, initial, write, write[:, 0])
 
 
 def _backward(
@@ -100,7 +101,7 @@ def _backward(
     cotangent: Array,
 ) -> Adjoint:
     multiplier = recurrence.token_multiplier(tokens)
-    return run_adjoint(multiplier, reset, initial, states, cotangent, jnp.zeros_like(initial))
+    return run_adjoint(multiplier, reset, initial, states, cotangent, cotangent[:, -1])
 
 
 SOLVER = Solver(_forward, _backward, granularity=lambda time: 1)
