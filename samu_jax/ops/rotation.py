@@ -1,7 +1,8 @@
 """SAMU's transition, as a `linear.Recurrence`, in its compressed form (C, G, D).
 
-States are [..., 2, groups, modes per group], real parts first. Everything else here is shaped to
-broadcast against [batch, time, 2, groups, modes per group].
+States are [..., 2, modes], real parts first, and are viewed as [..., 2, groups, modes per group]
+only for arithmetic: an axis of length 1 in a loop's buffer makes XLA copy it between layouts.
+Everything else here is shaped to broadcast against that view of [batch, time, 2, modes].
 """
 
 from typing import NamedTuple
@@ -35,6 +36,10 @@ class Segment(NamedTuple):
         return jnp.ones_like(self.rate[..., :1, :]) if self.length is None else self.length
 
 
+def _by_group(state: Array, like: Array) -> Array:
+    return state.reshape(*state.shape[:-1], *like.shape[-2:])
+
+
 def _times_i(z: Array) -> Array:
     real, imaginary = jnp.split(z, 2, axis=-3)
     # A select vectorises on the CPU, where a concatenation or a flip does not.
@@ -57,8 +62,11 @@ class Rotation(NamedTuple):
         cos = self.cos_base * self.cos_shift - self.sin_base * self.sin_shift
         sin = self.sin_base * self.cos_shift + self.cos_base * self.sin_shift
         real, imaginary = self._unless_empty(radius * cos), self._unless_empty(radius * sin)
-        rotated = real * state + imaginary * _times_i(state)
-        return rotated if self.is_empty is None else jnp.where(self.is_empty, state, rotated)
+        z = _by_group(state, self.nu)
+        rotated = real * z + imaginary * _times_i(z)
+        if self.is_empty is not None:
+            rotated = jnp.where(self.is_empty, z, rotated)
+        return rotated.reshape(state.shape)
 
     def _unless_empty(self, value: Array) -> Array:
         """Keeps padding out of the gradients, even if the state that it holds is NaN."""
@@ -69,8 +77,10 @@ class Rotation(NamedTuple):
 
     def sensitivity(self, state: Array, cotangent: Array, pulled_back: Array) -> Array:
         """The gradients of the log radius and of the angle, in place of real and imaginary."""
-        real, imaginary = jnp.split(state, 2, axis=-3)
-        return self._unless_empty(pulled_back * real - _times_i(pulled_back) * imaginary)
+        real, imaginary = jnp.split(_by_group(state, self.nu), 2, axis=-3)
+        pulled_back = _by_group(pulled_back, self.nu)
+        terms = pulled_back * real - _times_i(pulled_back) * imaginary
+        return self._unless_empty(terms).reshape(state.shape)
 
 
 class Modes(NamedTuple):
@@ -104,6 +114,7 @@ class Modes(NamedTuple):
     def gradient(self, tokens: Segment, sensitivity: Array) -> tuple["Modes", Segment]:
         # The log radius is -nu G and the angle is C theta + D: both are a mode's factor times a
         # token's, so one weighted sum over each side gives all four gradients.
+        sensitivity = _by_group(sensitivity, self.nu)
         of_mode = jnp.concatenate([-self.nu, jnp.ones_like(self.nu)], axis=2)
         of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.lengths()), axis=2)
         d_nu, d_theta = jnp.split((sensitivity * of_token).sum((0, 1), keepdims=True), 2, axis=2)

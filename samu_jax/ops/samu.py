@@ -132,13 +132,8 @@ def _samu_scan(
     if implementation == "reference":
         states = reference.samu_scan(real_write, eta, delta, nu, theta, state, reset, mask)
     else:
-        batch, time, groups = eta.shape
-        states = linear.scan(
-            sequential.SOLVER if implementation == "xla" else associative.SOLVER,
-            Modes.grouped(nu, theta, groups),
-            Segment.of_tokens(eta, delta, mask),
-            real_write.reshape(batch, time, 2, groups, -1),
-            state.reshape(batch, 2, groups, -1),
-            reset,
-        ).reshape(write.shape)
+        solver = sequential.SOLVER if implementation == "xla" else associative.SOLVER
+        modes, tokens = Modes.grouped(nu, theta, eta.shape[-1]), Segment.of_tokens(eta, delta, mask)
+        real_write, state = (x.reshape(*x.shape[:-1], 2, -1) for x in (real_write, state))
+        states = linear.scan(solver, modes, tokens, real_write, state, reset).reshape(write.shape)
     return arguments.zero_padding(mask, states).astype(write.dtype), states[:, -1]

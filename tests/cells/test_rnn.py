@@ -158,4 +158,4 @@ def test_rematerialisation_is_honoured(layer, is_one_scan):
     params = jax.eval_shape(layer.init, jax.random.key(0), XS)
     program = str(jax.make_jaxpr(layer.apply)(params, XS))
     assert "checkpoint[" in program or "remat" in program
-    assert ("f32[3,7,2,1,2]" in program) == is_one_scan
+    assert ("name=_scan" in program) == is_one_scan
