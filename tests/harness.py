@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 
 import chex
 import jax
@@ -13,26 +14,43 @@ import pytest
 from samu_jax import ops
 
 XLA_IMPLEMENTATIONS = ["reference", "xla", "associative"]
+RECURRENCES = ["samu", "real", "rglru"]
+PLAIN_RECURRENCES = ["samu", "real"]  # Those that take their writes as they are
+MOSAIC_SETTINGS = {
+    "serial": {"schedule": "serial", "time_tile": 8},
+    "chunked": {"chunk": 16, "time_tile": 8},
+}
 TOLERANCE = {"float32": 2e-5, "bfloat16": 1e-2, "float64": 1e-11}
 
 
-def back_ends(kernels=True):
+def back_ends(kernels=True, recurrences=RECURRENCES):
     """Parametrises a test over every recurrence and every implementation of it."""
-    cases = [pytest.param(r, i) for r in ("samu", "real") for i in XLA_IMPLEMENTATIONS]
+    implementations = [(name, name, ()) for name in XLA_IMPLEMENTATIONS]
     if kernels:
-        cases.append(pytest.param("samu", "pallas_interpret", marks=pytest.mark.slow_kernel))
-        cases.append(pytest.param("samu", "pallas", marks=pytest.mark.gpu))
+        for name, settings in MOSAIC_SETTINGS.items():
+            interpreted = ops.Pallas(**settings, interpret=True)
+            implementations.append((f"{name} interpreted", interpreted, pytest.mark.slow_kernel))
+            implementations.append((name, ops.Pallas(**settings), pytest.mark.gpu))
+        implementations.append(("triton", "triton", pytest.mark.triton))
+    cases = [
+        pytest.param(recurrence, implementation, marks=marks, id=f"{recurrence}-{name}")
+        for recurrence in recurrences
+        for name, implementation, marks in implementations
+    ]
     return pytest.mark.parametrize(("recurrence", "implementation"), cases)
 
 
 def assert_close(actual, expected, tolerance=TOLERANCE["float32"]):
     """Each leaf's error is measured against that leaf's largest entry."""
-    actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
-    for index, (x, y) in enumerate(zip(actual, expected, strict=True)):
+    for (path, x), y in zip(
+        jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
+    ):
         x, y = oracle.f64(x), oracle.f64(y)
         chex.assert_equal_shape([x, y])
         bound = tolerance * max(np.abs(y).max(initial=0), 1e-3)
-        np.testing.assert_allclose(x, y, 0, bound, equal_nan=False, err_msg=f"leaf {index}")
+        np.testing.assert_allclose(
+            x, y, 0, bound, equal_nan=False, err_msg=jax.tree_util.keystr(path)
+        )
 
 
 @dataclasses.dataclass
@@ -60,11 +78,10 @@ class Problem:
         chex.assert_trees_all_equal_dtypes(outputs, self.cotangents)
         chex.assert_trees_all_equal_dtypes(gradients, self.operands)
         tolerance = tolerance or TOLERANCE[self.operands[-1].dtype.name]
-        write_tolerance = max(tolerance, TOLERANCE[self.operands[0].dtype.name])
-        (states, final), (d_write, *d_others) = self.expected()
-        # Only what is stored in the write's dtype may be that coarse.
-        assert_close((outputs[0], gradients[0]), (states, d_write), write_tolerance)
-        assert_close((outputs[1], gradients[1:]), (final, d_others), tolerance)
+        results, expected = map(jax.tree.leaves, ((outputs, gradients), self.expected()))
+        for index, (x, y) in enumerate(zip(results, expected, strict=True)):
+            # Only what is stored in a coarse dtype may be that coarse.
+            assert_close({index: x}, y, max(tolerance, TOLERANCE[x.dtype.name]))
 
 
 def scan_of(recurrence, implementation):
@@ -91,12 +108,19 @@ def random_problem(
     if recurrence == "samu":
         eta, delta = 0.5 * rng.normal(size=(2, batch, time, groups))
         transition = eta, delta, np.exp(rng.uniform(-5, 0, width)), rng.uniform(0, 6.3, width)
+    elif recurrence == "rglru":
+        logits = (2 * rng.normal(size=(2, *write.shape))).astype(write.dtype)
+        transition = *logits, rng.uniform(-6, 0, width)
     else:
         signs = rng.choice([1, -1], write.shape, p=[0.9, 0.1])
         transition = (signs * np.exp(-np.exp(rng.uniform(-5, 0, width)) * rng.random(write.shape)),)
     reset = rng.random((batch, time)) < resets if resets else None
     mask = rng.random((batch, time)) >= padding if padding else None
-    operands = (write, *(x.astype(wide) for x in transition), initial)
+    operands = (
+        write,
+        *(x.astype(wide) if x.dtype == np.float64 else x for x in transition),
+        initial,
+    )
     return Problem(recurrence, operands, reset, mask, (d_states, d_final))
 
 
@@ -121,3 +145,10 @@ def perturbed(params):
     return jax.tree.map(
         lambda x: (oracle.f64(x) + 0.3 * rng.normal(size=x.shape)).astype(x.dtype), params
     )
+
+
+def kernels_launched_by(function, *arguments):
+    """The names of the Mosaic GPU kernels in a function that is lowered for CUDA, in order."""
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    calls = [line for line in text.splitlines() if "custom_call @mosaic_gpu" in line]
+    return [re.search(r"((?:samu|real|rglru)_\w+?)_mosaic_gpu", call)[1] for call in calls]

@@ -78,11 +78,41 @@ def samu_scan(write, eta, delta, nu, theta, initial, reset=None, mask=None):
     return (to_pairs(states), to_pairs(final)), gradients
 
 
-def samu_cell(params, xs, selector=None, control_scale=None, reset=None, mask=None):
-    """The states of a SAMU cell, or of an RTU if the parameters have no controller."""
+def sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x))
+
+
+def rglru_scan(x, input_logits, a_logits, a_param, initial, reset=None, mask=None):
+    """Returns (states, final), and the function from their cotangents to the gradients."""
+    reset, mask = _flags(x.shape[:2], reset, mask)
+    x, input_logits, a_logits = (
+        np.where(mask[..., None], f64(v), 0) for v in (x, input_logits, a_logits)
+    )
+    rate, a_gate = 8 * np.logaddexp(0, f64(a_param)), sigmoid(a_logits)
+    a, variance = np.exp(-rate * a_gate), -np.expm1(-2 * rate * a_gate)
+    scale, input_gate = np.where(reset[..., None], 1, np.sqrt(variance)), sigmoid(input_logits)
+    outputs, scan_gradients = real_scan(scale * input_gate * x, a, initial, reset, mask)
+
+    def gradients(d_states, d_final):
+        d_w, d_a, d_initial = scan_gradients(d_states, d_final)
+        slope = np.where(reset[..., None], 0, 1 / np.maximum(2 * np.sqrt(variance), 1e-3))
+        d_log_a = d_a * a - d_w * input_gate * x * slope * 2 * a**2
+        return (
+            d_w * scale * input_gate,
+            d_w * scale * x * input_gate * (1 - input_gate),
+            -d_log_a * rate * a_gate * (1 - a_gate),
+            -(d_log_a * a_gate).sum((0, 1)) * 8 * sigmoid(f64(a_param)),
+            d_initial,
+        )
+
+    return outputs, gradients
+
+
+def samu_cell(params, xs, selector=None, control_scale=None, reset=None, mask=None, initial=None):
+    """The states and the final state of SAMU, or of an RTU if there is no controller."""
     p, xs = {name: f64(value) for name, value in params.items()}, f64(xs)
     nu, theta = np.exp(p["nu_log"]), np.exp(p["theta_log"])
-    gamma = np.exp(p["gamma_log"]) if "gamma_log" in p else np.sqrt(1 - np.exp(-2 * nu)) + 1e-8
+    gamma = np.exp(p["gamma_log"]) if "gamma_log" in p else np.sqrt(-np.expm1(-2 * nu)) + 1e-8
     eta = delta = np.zeros((*xs.shape[:2], 1))
     if "phase_direction" in p:
         selector = xs if selector is None else f64(selector)
@@ -95,8 +125,19 @@ def samu_cell(params, xs, selector=None, control_scale=None, reset=None, mask=No
         delta = scale * np.tanh(p["raw_phase_amplitude"]) * phase
         eta = scale * np.tanh(p["raw_radial_amplitude"]) * radial / (1 + radial**2)
     write = to_pairs(gamma * (xs @ p["wx1"] + 1j * (xs @ p["wx2"])))
-    initial = np.zeros((len(xs), 2 * len(nu)))
-    return samu_scan(write, eta, delta, nu, theta, initial, reset, mask)[0][0]
+    initial = np.zeros((len(xs), 2 * len(nu))) if initial is None else initial
+    return samu_scan(write, eta, delta, nu, theta, initial, reset, mask)[0]
+
+
+def rglru_cell(params, xs, initial, reset=None, mask=None):
+    """The states and the final state. `reset` must mark the first token of a fresh carry."""
+
+    def logits(w, b):
+        blocks = np.split(f64(xs), len(w), axis=-1)
+        return np.concatenate([x @ f64(w[i]) + f64(b[i]) for i, x in enumerate(blocks)], axis=-1)
+
+    gates = logits(**params["input_gate"]), logits(**params["a_gate"])
+    return rglru_scan(xs, *gates, params["a_param"], initial, reset, mask)[0]
 
 
 def directional_derivative(function, point, direction, step=1e-6):

@@ -1,8 +1,10 @@
-"""Mosaic GPU kernels for linear recurrences. They need jax 0.11 or later, and nothing else.
+"""GPU kernels for linear recurrences. They stand on JAX, and know nothing of Flax.
 
-Call them through `samu_jax.ops`, which checks the arguments.
+`scans` prepares the operands and joins a back end's two passes into a differentiable op. The back
+ends are the subpackages `mosaic` and `triton`. Call them through `samu_jax.ops`, which checks the
+arguments.
 """
 
-from samu_kernels.samu import samu_scan
+from samu_kernels.scans import real_scan, rglru_scan, samu_scan
 
-__all__ = ["samu_scan"]
+__all__ = ["real_scan", "rglru_scan", "samu_scan"]

@@ -1,6 +1,7 @@
 """Griffin's Real-Gated Linear Recurrent Unit."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,10 +12,10 @@ from jaxtyping import Array, Float
 
 from samu_jax import ops
 from samu_jax.cells.base import LinearCell
-from samu_jax.ops import arguments
+from samu_jax.ops import arguments, fused
+from samu_jax.ops.rglru import with_first_tokens
 
-_GATE_SHARPNESS = 8.0
-_STEEPEST_SQRT = 1000.0
+_GATES = "input_gate", "a_gate"
 _STARTING_RADII = (0.9, 0.999)
 
 
@@ -25,52 +26,59 @@ class RGLRUCarry(NamedTuple):
     started: Float[Array, "*batch"]  # 0 or 1; a float, so that `jax.grad` takes the carry.
 
 
-@jax.custom_jvp
-def _sqrt_of_bounded_slope(x: Array) -> Array:
-    return jnp.sqrt(x)
-
-
-_sqrt_of_bounded_slope.defjvps(
-    lambda dx, _, x: dx * 0.5 * lax.rsqrt(jnp.maximum(x, 0.25 / _STEEPEST_SQRT**2))
-)
-
-
 def _a_param_init(key: Array, shape: tuple[int, ...], dtype: Dtype) -> Array:
     low, high = (radius**2 for radius in _STARTING_RADII)
     rate = -0.5 * jnp.log(jax.random.uniform(key, shape, jnp.float32, low, high))
     return jnp.log(jnp.expm1(rate)).astype(dtype)  # The inverse of softplus.
 
 
-class _BlockDiagonal(nn.Module):
-    """A gate's logits, in the input's dtype."""
+class _Gate(nn.Module):
+    """Holds a gate's block-diagonal weights and its bias."""
 
     num_blocks: int
     param_dtype: Dtype
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        blocks, size = self.num_blocks, x.shape[-1] // self.num_blocks
-        normal = nn.initializers.normal(x.shape[-1] ** -0.5)
-        w = self.param("w", normal, (blocks, size, size), self.param_dtype)
-        b = self.param("b", nn.initializers.zeros, (blocks, size), self.param_dtype)
-        by_block = x.reshape(*x.shape[:-1], blocks, size)
-        y = jnp.einsum("...hi,hij->...hj", by_block, w.astype(x.dtype)).reshape(x.shape)
+    def __call__(self, features: int) -> dict[str, Array]:
+        blocks, size = self.num_blocks, features // self.num_blocks
+        normal = nn.initializers.normal(features**-0.5)
+        return {
+            "w": self.param("w", normal, (blocks, size, size), self.param_dtype),
+            "b": self.param("b", nn.initializers.zeros, (blocks, size), self.param_dtype),
+        }
+
+
+def _logits(x: Array, w: Array, b: Array) -> Array:
+    by_block = x.reshape(*x.shape[:-1], *b.shape)
+    y = jnp.einsum("...hi,hij->...hj", by_block, w.astype(x.dtype)).reshape(x.shape)
+    if jax.default_backend() == "cpu":
         # XLA moves the block axis first for this product. Without the barrier it fuses the gates'
-        # arithmetic into those transposes, and the whole cell takes twice as long on a CPU.
+        # arithmetic into those transposes, and the whole cell takes twice as long.
         y = lax.optimization_barrier(y)
-        return y + lax.broadcast_to_rank(b.astype(x.dtype).ravel(), y.ndim)
+    return y + lax.broadcast_to_rank(b.astype(x.dtype).ravel(), y.ndim)
 
 
-@jax.checkpoint  # Cheap to recompute, and it would keep several arrays of the states' size.
-def _write_and_decay(
-    x: Array, input_logits: Array, a_logits: Array, a_param: Array, is_first: Array
-) -> tuple[Array, Array]:
-    """The terms of the scan, in `a_param`'s dtype."""
-    x, input_logits, a_logits = (v.astype(a_param.dtype) for v in (x, input_logits, a_logits))
-    rate = lax.broadcast_to_rank(_GATE_SHARPNESS * nn.softplus(a_param), x.ndim)
-    log_a = -rate * nn.sigmoid(a_logits)
-    scale = arguments.select(is_first, 1, _sqrt_of_bounded_slope(-jnp.expm1(2 * log_a)))
-    return scale * nn.sigmoid(input_logits) * x, jnp.exp(log_a)
+@dataclasses.dataclass(frozen=True)
+class _Equations:
+    implementation: ops.Implementation
+
+    def __call__(
+        self, params: Any, carry: RGLRUCarry, xs: Array, reset: Array | None, mask: Array | None
+    ) -> tuple[RGLRUCarry, Array]:
+        input_logits, a_logits = (_logits(xs, **params[name]) for name in _GATES)
+        reset = with_first_tokens(reset, mask, carry.started == 0, xs.shape[-2])
+        states, state = ops.rglru_scan(
+            xs,
+            input_logits,
+            a_logits,
+            params["a_param"],
+            carry.state,
+            reset,
+            mask,
+            self.implementation,
+        )
+        is_real = jnp.ones(xs.shape[:-1], bool) if mask is None else mask
+        return RGLRUCarry(state, jnp.where(is_real.any(axis=-1), 1, carry.started)), states
 
 
 class RGLRUCell(LinearCell):
@@ -135,18 +143,18 @@ class RGLRUCell(LinearCell):
     def _sequence(
         self, carry: RGLRUCarry, xs: Array, reset: Array | None, mask: Array | None
     ) -> tuple[RGLRUCarry, Array]:
-        a_param = self.param("a_param", _a_param_init, (self.features,), self.param_dtype)
-        dtype = self._output_dtype(xs, a_param)
-        wide = arguments.state_dtype(dtype, a_param)
-        xs = xs.astype(dtype)
-        input_logits = _BlockDiagonal(self.num_blocks, self.param_dtype, name="input_gate")(xs)
-        a_logits = _BlockDiagonal(self.num_blocks, self.param_dtype, name="a_gate")(xs)
-
-        is_real = jnp.ones(xs.shape[:-1], bool) if mask is None else mask
-        is_first = is_real & (jnp.cumsum(is_real, axis=-1) == 1) & (carry.started == 0)[..., None]
-        reset = is_first if reset is None else reset | is_first
-
-        write, decay = _write_and_decay(xs, input_logits, a_logits, a_param.astype(wide), reset)
-        states, state = ops.real_scan(write, decay, carry.state, reset, mask, self.implementation)
-        started = jnp.where(is_real.any(axis=-1), 1, carry.started)
-        return RGLRUCarry(state, started), states.astype(dtype)
+        params: dict[str, Any] = {
+            "a_param": self.param("a_param", _a_param_init, (self.features,), self.param_dtype)
+        }
+        for name in _GATES:
+            params[name] = _Gate(self.num_blocks, self.param_dtype, name=name)(self.features)
+        dtype = self._output_dtype(xs, params["a_param"])
+        return fused.run_cell(
+            "rglru_cell",
+            self.implementation,
+            _Equations(self.implementation),
+            (params, carry, xs.astype(dtype)),
+            (reset, mask),
+            dtype=dtype,
+            groups=self.num_blocks,
+        )

@@ -1,6 +1,7 @@
 """SAMU, and the RTU that it becomes without its controller."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -9,16 +10,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
-from jax import Array, lax
+from jax import Array
 
-from samu_jax import ops
 from samu_jax.cells.base import LinearCell
-from samu_jax.ops import arguments
-
-
-def input_gain(nu: Array) -> Array:
-    """Gamma, which gives a mode of decay rate nu unit variance on white input."""
-    return jnp.sqrt(-jnp.expm1(-2 * nu)) + 1e-8  # 1 - exp(-2 nu) is 0 at nu = 1e-8.
+from samu_jax.cells.samu_equations import SIGNALS, Parameters, SamuEquations, input_gain
+from samu_jax.ops import arguments, fused
 
 
 def _open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
@@ -82,38 +78,60 @@ class _ModalCell(LinearCell):
             arguments.check_shape(name, value, expected, f"for the parameter {matrix}")
 
     @nn.nowrap
+    def _mode_parameters(self, features: int) -> Parameters:
+        vector, matrix, normal = (
+            (self.modes,),
+            (features, self.modes),
+            nn.initializers.lecun_normal(),
+        )
+        starts = {
+            "nu_log": (_ring_init(self.r_min, self.r_max), vector),
+            "theta_log": (_phase_init(self.max_phase), vector),
+            "wx1": (normal, matrix),
+            "wx2": (normal, matrix),
+        }
+        params = {
+            name: self.param(name, *start, self.param_dtype) for name, start in starts.items()
+        }
+        if self.gamma == "learned":
+            nu = jnp.exp(
+                params["nu_log"].astype(arguments.state_dtype(self.dtype, self.param_dtype))
+            )
+            start = jnp.log(input_gain(nu)).astype(self.param_dtype)
+            params["gamma_log"] = self.param("gamma_log", lambda _: start)
+        return params
+
+    @nn.nowrap
     def _steered_sequence(
         self,
+        params: Parameters,
         carry: Array,
         xs: Array,
-        eta: Array,
-        delta: Array,
         reset: Array | None,
         mask: Array | None,
+        selector: Array | None = None,
+        groups: int = 1,
+        control_scale: float = 0.0,
     ) -> tuple[Array, Array]:
-        vector, matrix = (self.modes,), (xs.shape[-1], self.modes)
-        nu_log = self.param("nu_log", _ring_init(self.r_min, self.r_max), vector, self.param_dtype)
-        theta_log = self.param("theta_log", _phase_init(self.max_phase), vector, self.param_dtype)
-        wx1 = self.param("wx1", nn.initializers.lecun_normal(), matrix, self.param_dtype)
-        wx2 = self.param("wx2", nn.initializers.lecun_normal(), matrix, self.param_dtype)
-
-        dtype = self._output_dtype(xs, wx1)
-        wide = arguments.state_dtype(dtype, nu_log)
-        nu, theta = jnp.exp(nu_log.astype(wide)), jnp.exp(theta_log.astype(wide))
-        gamma = input_gain(nu)
-        if self.gamma == "learned":
-            start = jnp.log(gamma).astype(self.param_dtype)
-            gamma = jnp.exp(self.param("gamma_log", lambda _: start).astype(wide))
-
-        # One product makes both parts of the write, with gamma already in it.
-        weights = jnp.concatenate([w.astype(wide) * gamma[None] for w in (wx1, wx2)], axis=1)
-        write = jnp.dot(xs.astype(dtype), weights.astype(dtype))
-        states, carry = ops.samu_scan(
-            write, eta, delta, nu, theta, carry, reset, mask, self.implementation
+        """With no controller among the parameters, it is the RTU."""
+        dtype = self._output_dtype(xs, params["wx1"])
+        relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
+        equations = SamuEquations(dtype, control_scale, relu, self.implementation)
+        carry, ys = fused.run_cell(
+            "samu_cell",
+            self.implementation,
+            equations if selector is None else functools.partial(equations, selector=selector),
+            (params, carry, xs),
+            (reset, mask),
+            dtype=dtype,
+            groups=groups,
+            ruled_out=None if selector is None else "the selector must be the input",
+            control_scale=control_scale,
+            relu=relu,
         )
-        if self.activation_fn is None:
-            return carry, states
-        return carry, arguments.zero_padding(mask, self.activation_fn(states))
+        if relu or self.activation_fn is None:
+            return carry, ys
+        return carry, arguments.zero_padding(mask, self.activation_fn(ys))
 
 
 class RTUCell(_ModalCell):
@@ -131,8 +149,7 @@ class RTUCell(_ModalCell):
     def _sequence(
         self, carry: Array, xs: Array, reset: Array | None, mask: Array | None
     ) -> tuple[Array, Array]:
-        still = jnp.zeros((*xs.shape[:-1], 1), jnp.float32)
-        return self._steered_sequence(carry, xs, still, still, reset, mask)
+        return self._steered_sequence(self._mode_parameters(xs.shape[-1]), carry, xs, reset, mask)
 
 
 class SAMUCell(_ModalCell):
@@ -190,8 +207,10 @@ class SAMUCell(_ModalCell):
         mask: Array | None,
         selector: Array | None = None,
     ) -> tuple[Array, Array]:
-        eta, delta = self._controls(xs if selector is None else selector)
-        return self._steered_sequence(carry, xs, eta, delta, reset, mask)
+        params = self._controller_parameters((xs if selector is None else selector).shape[-1])
+        params |= self._mode_parameters(xs.shape[-1])
+        scale = self.modes**-0.5 if self.control_scale is None else self.control_scale
+        return self._steered_sequence(params, carry, xs, reset, mask, selector, self.groups, scale)
 
     @nn.nowrap
     def _check_features(self, x: Array, selector: Array | None = None) -> None:
@@ -200,28 +219,10 @@ class SAMUCell(_ModalCell):
         self._check_rows(name, x if selector is None else selector, "phase_direction", bias_rows=1)
 
     @nn.nowrap
-    def _controls(self, selector: Array) -> tuple[Array, Array]:
-        kinds, shape = ("radial", "phase"), (selector.shape[-1] + 1, self.groups)
+    def _controller_parameters(self, features: int) -> Parameters:
         normal, zeros = nn.initializers.normal(1.0), nn.initializers.zeros
-        directions = jnp.hstack(
-            [self.param(f"{kind}_direction", normal, shape, self.param_dtype) for kind in kinds]
-        )
-        amplitudes = jnp.hstack(
-            [
-                self.param(f"raw_{kind}_amplitude", zeros, shape[1:], self.param_dtype)
-                for kind in kinds
-            ]
-        )
-
-        # In bfloat16 or TF32 the directions' gradients would be 0.2% off.
-        wide = arguments.state_dtype(self._output_dtype(selector, directions), directions)
-        directions = directions.astype(wide)
-        directions *= lax.rsqrt(jnp.maximum((directions**2).sum(0, keepdims=True), 1e-24))
-        projection = jnp.dot(selector.astype(wide), directions[:-1], precision="highest")
-        signals = jnp.tanh(projection + lax.broadcast_to_rank(directions[-1], projection.ndim))
-        radial, phase = jnp.split(signals, 2, axis=-1)
-
-        scale = self.modes**-0.5 if self.control_scale is None else self.control_scale
-        gains = lax.broadcast_to_rank(scale * jnp.tanh(amplitudes.astype(wide)), projection.ndim)
-        radial_gain, phase_gain = jnp.split(gains, 2, axis=-1)
-        return radial_gain * radial / (1 + radial**2), phase_gain * phase
+        starts = {
+            f"{signal}_direction": (normal, (features + 1, self.groups)) for signal in SIGNALS
+        }
+        starts |= {f"raw_{signal}_amplitude": (zeros, (self.groups,)) for signal in SIGNALS}
+        return {name: self.param(name, *start, self.param_dtype) for name, start in starts.items()}

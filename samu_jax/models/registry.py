@@ -67,7 +67,7 @@ class CellSpec:
 class CellEntry(NamedTuple):
     cell_class: Callable[..., nn.RNNCellBase]
     reals_per_unit: int = 1
-    recurrence: Literal["samu", "real"] | None = None
+    recurrence: Literal["samu", "rglru"] | None = None
     settings: tuple[str, ...] = ()
     input_is_state_sized: bool = False
 
@@ -77,7 +77,7 @@ _MODAL = ("r_min", "r_max", "max_phase", "gamma", "implementation")
 CELLS: dict[str, CellEntry] = {
     "samu": CellEntry(SAMUCell, 2, "samu", (*_MODAL, "groups", "control_scale")),
     "rtu": CellEntry(RTUCell, 2, "samu", _MODAL),
-    "rglru": CellEntry(RGLRUCell, 1, "real", ("num_blocks", "implementation"), True),
+    "rglru": CellEntry(RGLRUCell, 1, "rglru", ("num_blocks", "implementation"), True),
     "gru": CellEntry(nn.GRUCell),
     "lstm": CellEntry(nn.OptimizedLSTMCell, 2),
     "rnn": CellEntry(nn.SimpleCell),

@@ -9,16 +9,21 @@ Axis names, here and in the cells:
     width     real channels
 """
 
-from samu_jax.ops.dispatch import IMPLEMENTATIONS, Implementation, resolve_implementation
+from samu_jax.ops.dispatch import resolve_implementation
+from samu_jax.ops.implementations import IMPLEMENTATIONS, Implementation, Pallas
 from samu_jax.ops.real import real_scan, real_step
+from samu_jax.ops.rglru import rglru_scan, rglru_step
 from samu_jax.ops.samu import samu_scan, samu_step
 
 __all__ = [
     "IMPLEMENTATIONS",
     "Implementation",
+    "Pallas",
     "real_scan",
     "real_step",
     "resolve_implementation",
+    "rglru_scan",
+    "rglru_step",
     "samu_scan",
     "samu_step",
 ]

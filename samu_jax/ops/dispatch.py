@@ -1,38 +1,128 @@
 """Which implementation of a scan runs."""
 
-import typing
-from typing import Literal
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
 
-Implementation = Literal["auto", "reference", "xla", "associative", "pallas", "pallas_interpret"]
-IMPLEMENTATIONS: tuple[Implementation, ...] = typing.get_args(Implementation)
-KERNELS: tuple[Implementation, ...] = ("pallas", "pallas_interpret")
+from samu_jax.ops import arguments, derivatives, records
+from samu_jax.ops.implementations import Implementation, Name, checked, is_kernel, name_of
+from samu_jax.ops.records import Op, Workload
 
-_FIRST_JAX_WITH_KERNELS = (0, 11)
 _SHORTEST_PARALLEL_SCAN = 256
+
+Body = Callable[..., tuple[Array, Array]]
 
 
 def resolve_implementation(
-    name: str, recurrence: Literal["samu", "real"], shape: tuple[int, ...]
-) -> Implementation:
+    name: Implementation | str,
+    recurrence: Op,
+    shape: tuple[int, ...],
+    *,
+    dtype: DTypeLike = jnp.float32,
+    groups: int = 1,
+    training: bool = True,
+) -> Name:
     """Returns the implementation that `name` stands for, on writes of the given shape.
 
+    Args:
+        name: An `implementation`.
+        recurrence: "samu", "real" or "rglru".
+        shape: (*batch, time, real states).
+        dtype: The writes' dtype.
+        groups: SAMU's controllers.
+        training: Whether the scan is differentiated.
+
     Raises:
-        ValueError: If the name is unknown, or cannot run this recurrence on this JAX.
+        ValueError: If the name is unknown, or cannot run on this JAX.
     """
-    if name not in IMPLEMENTATIONS:
-        raise ValueError(f"implementation {name!r} is not one of {', '.join(IMPLEMENTATIONS)}")
-    if name in KERNELS and recurrence != "samu":
-        raise ValueError(f"implementation {name!r} has no kernel for the real recurrence (RG-LRU)")
-    if name in KERNELS and jax.__version_info__ < _FIRST_JAX_WITH_KERNELS:
-        raise ValueError(
-            f"implementation {name!r} needs jax 0.11 or later, and so Python 3.12 or later; "
-            f"this is jax {jax.__version__}"
-        )
-    if name != "auto":
-        return name
+    implementation = checked(name)
+    if implementation == "auto":
+        workload = _workload(recurrence, shape, dtype, groups)
+        implementation = records.fastest(workload, training) or _xla_path(workload)
+    return name_of(implementation)
+
+
+def scan(
+    op: Op,
+    body: Body,
+    implementation: Implementation,
+    per_token: tuple[Array, ...],
+    shared: tuple[Array, ...],
+    initial_state: Array | None,
+    reset: Array | None,
+    mask: Array | None,
+    groups: int = 1,
+) -> tuple[Array, Array]:
+    """Runs `body(implementation, *per_token, *shared, state, reset, mask)` on one batch axis."""
+    write, implementation = per_token[0], checked(implementation)
+    flags = arguments.token_flags(reset, mask, write.shape[:-1])
+    state = arguments.starting_state(initial_state, *per_token, *shared)
+    if write.size == 0:
+        return write, state
+
+    per_token, merged_state, flags = arguments.merge_batch(
+        (per_token, state, flags), write.shape[:-2]
+    )
+    operands = (*per_token, *shared, merged_state)
+    if implementation == "auto":
+        workload = _workload(op, write.shape, write.dtype, groups)
+        states, final = _run_fastest(body, workload, operands, flags)
+    else:
+        states, final = body(implementation, *operands, *flags)
+    return states.reshape(write.shape), final.reshape(state.shape)
+
+
+def suits_kernels(operands: Any) -> bool:
+    """False for float64, and for arrays spread over devices, which a kernel would gather."""
+    types = [jax.typeof(x) for x in jax.tree.leaves(operands)]
+    return all(t.dtype != jnp.float64 and t.sharding.mesh.size <= 1 for t in types)
+
+
+def on_gpu(kernel: Callable[..., Any], elsewhere: Callable[..., Any]) -> Callable[..., Any]:
+    """A machine with a GPU still runs some programs on its CPU."""
+    return functools.partial(lax.platform_dependent, cuda=kernel, default=elsewhere)
+
+
+def _workload(op: Op, shape: tuple[int, ...], dtype: DTypeLike, groups: int) -> Workload:
+    *batch, time, width = shape
+    return Workload(op, jnp.dtype(dtype).name, math.prod(batch), time, width, groups)
+
+
+def _xla_path(workload: Workload) -> Name:
     # An accelerator launches kernels for every turn of a loop, so there fewer turns pay for the
-    # second pass over the writes. A GPU kernel is never picked unmeasured.
-    is_long = shape[-2] >= _SHORTEST_PARALLEL_SCAN
+    # second pass over the writes.
+    is_long = workload.time >= _SHORTEST_PARALLEL_SCAN
     return "associative" if is_long and jax.default_backend() != "cpu" else "xla"
+
+
+def _run_fastest(
+    body: Body, workload: Workload, operands: tuple, flags: tuple
+) -> tuple[Array, Array]:
+    fallback = _xla_path(workload)
+    if not suits_kernels(operands):
+        return body(fallback, *operands, *flags)
+    inference, training = (records.fastest(workload, mode) or fallback for mode in (False, True))
+    if inference == training and not is_kernel(training):
+        return body(training, *operands, *flags)
+    return _run_winners(body, (inference, training), fallback, operands, flags)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_winners(
+    body: Body, winners: tuple[Implementation, ...], fallback: Name, operands: tuple, flags: tuple
+) -> tuple[Array, Array]:
+    def program(implementation: Implementation) -> derivatives.Program:
+        def run(operands: tuple, flags: tuple) -> tuple[Array, Array]:
+            return body(implementation, *operands, *flags)
+
+        if not is_kernel(implementation):
+            return run
+        return on_gpu(derivatives.with_every_derivative(run, program(fallback)), program(fallback))
+
+    return derivatives.unless_differentiated(*map(program, winners))(operands, flags)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from samu_jax.ops import arguments, associative, linear, reference, sequential
+from samu_jax.ops import arguments, associative, dispatch, linear, reference, sequential
 from samu_jax.ops.decay import Channels
-from samu_jax.ops.dispatch import Implementation, resolve_implementation
+from samu_jax.ops.implementations import Implementation, is_kernel, kernel_backend
 
 
 def real_scan(
@@ -41,15 +41,9 @@ def real_scan(
     write, decay = jnp.asarray(write), jnp.asarray(decay)
     arguments.check_axes("write", write, "time", "width")
     _check_operands(write, decay)
-    implementation = resolve_implementation(implementation, "real", write.shape)
-    reset, mask = arguments.token_flags(reset, mask, write.shape[:-1])
-    state = arguments.starting_state(initial_state, write, decay)
-    if write.size == 0:
-        return write, state
-
-    per_sequence = arguments.merge_batch((write, decay, state, reset, mask), write.shape[:-2])
-    states, final = _real_scan(implementation, *per_sequence)
-    return states.reshape(write.shape), final.reshape(state.shape)
+    return dispatch.scan(
+        "real", _real_scan, implementation, (write, decay), (), initial_state, reset, mask
+    )
 
 
 def real_step(
@@ -87,6 +81,12 @@ def _real_scan(
     reset: Array | None,
     mask: Array | None,
 ) -> tuple[Array, Array]:
+    if is_kernel(implementation):
+        import samu_kernels
+
+        backend = kernel_backend(implementation)
+        return samu_kernels.real_scan(backend, write, decay, state, reset, mask)
+
     real_write = arguments.zero_padding(mask, write).astype(state.dtype)
     decay = (decay if mask is None else arguments.select(mask, decay, 1)).astype(state.dtype)
     if implementation == "reference":

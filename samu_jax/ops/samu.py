@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from samu_jax.ops import arguments, associative, linear, reference, sequential
-from samu_jax.ops.dispatch import KERNELS, Implementation, resolve_implementation
+from samu_jax.ops import arguments, associative, dispatch, linear, reference, sequential
+from samu_jax.ops.implementations import Implementation, is_kernel, kernel_backend
 from samu_jax.ops.rotation import Modes, Segment
 
 
@@ -52,15 +52,10 @@ def samu_scan(
     write, eta, delta, nu, theta = map(jnp.asarray, (write, eta, delta, nu, theta))
     arguments.check_axes("write", write, "time", "2 * modes")
     _check_operands(write, eta, delta, nu, theta)
-    implementation = resolve_implementation(implementation, "samu", write.shape)
-    reset, mask = arguments.token_flags(reset, mask, write.shape[:-1])
-    state = arguments.starting_state(initial_state, write, eta, delta, nu, theta)
-    if write.size == 0:
-        return write, state
-
-    per_sequence = arguments.merge_batch((write, eta, delta, state, reset, mask), write.shape[:-2])
-    states, final = _samu_scan(implementation, nu, theta, *per_sequence)
-    return states.reshape(write.shape), final.reshape(state.shape)
+    per_token, modes, groups = (write, eta, delta), (nu, theta), eta.shape[-1]
+    return dispatch.scan(
+        "samu", _samu_scan, implementation, per_token, modes, initial_state, reset, mask, groups
+    )
 
 
 def samu_step(
@@ -108,11 +103,11 @@ def _check_operands(write: Array, eta: Array, delta: Array, nu: Array, theta: Ar
 @jax.named_scope("samu_scan")
 def _samu_scan(
     implementation: Implementation,
-    nu: Array,
-    theta: Array,
     write: Array,
     eta: Array,
     delta: Array,
+    nu: Array,
+    theta: Array,
     state: Array,
     reset: Array | None,
     mask: Array | None,
@@ -120,13 +115,11 @@ def _samu_scan(
     nu, theta, eta, delta = (x.astype(state.dtype) for x in (nu, theta, eta, delta))
     eta, delta = arguments.zero_padding(mask, eta), arguments.zero_padding(mask, delta)
 
-    if implementation in KERNELS:
-        import samu_kernels  # Here, so that other users never load Mosaic GPU.
+    if is_kernel(implementation):
+        import samu_kernels
 
-        interpret = implementation == "pallas_interpret"
-        return samu_kernels.samu_scan(
-            write, eta, delta, nu, theta, state, reset, mask, interpret=interpret
-        )
+        backend = kernel_backend(implementation)
+        return samu_kernels.samu_scan(backend, write, eta, delta, nu, theta, state, reset, mask)
 
     real_write = arguments.zero_padding(mask, write).astype(state.dtype)
     if implementation == "reference":

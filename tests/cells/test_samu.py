@@ -42,7 +42,7 @@ def test_values_and_every_gradient_match_the_oracle(cell, sides, strict):
     scale = getattr(cell, "control_scale", None)
 
     def expected(**changed):
-        return oracle.samu_cell(params | changed, XS, control_scale=scale, **sides, **flags)
+        return oracle.samu_cell(params | changed, XS, control_scale=scale, **sides, **flags)[0]
 
     @jax.jit
     def actual(params):
@@ -85,7 +85,7 @@ def test_a_new_cell_is_the_rtu_and_its_amplitudes_still_learn():
     cell = SAMUCell(6)
     params = init(cell)
     shared = {name: params[name] for name in init(RTUCell(6))}
-    assert_close(run(cell, params), np.maximum(oracle.samu_cell(shared, XS), 0))
+    assert_close(run(cell, params), np.maximum(oracle.samu_cell(shared, XS)[0], 0))
     gradients = jax.jit(jax.grad(lambda p: run(cell, p).sum()))(params)
     assert abs(gradients["raw_phase_amplitude"][0]) > 1e-3
     assert abs(gradients["raw_radial_amplitude"][0]) > 1e-3

@@ -7,14 +7,23 @@ import jax
 import numpy as np
 import oracle
 import pytest
-from harness import assert_close, back_ends, random_problem, scan_of, solve
+from harness import (
+    PLAIN_RECURRENCES,
+    RECURRENCES,
+    XLA_IMPLEMENTATIONS,
+    assert_close,
+    back_ends,
+    random_problem,
+    scan_of,
+    solve,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 pytestmark = pytest.mark.usefixtures("strict")
 
 
-@pytest.mark.parametrize("recurrence", ["samu", "real"])
+@pytest.mark.parametrize("recurrence", RECURRENCES)
 def test_the_oracles_gradients_match_its_own_finite_differences(recurrence):
     problem = random_problem(recurrence, 2, 9, 4, 2, resets=0.2, padding=0.3, dtype="float64")
     direction = random_problem(recurrence, 2, 9, 4, 2, seed=1, dtype="float64").operands
@@ -50,7 +59,7 @@ def test_random_shapes(recurrence, implementation):
 def test_random_patterns_of_resets_and_padding(recurrence, implementation):
     flags = st.lists(st.booleans(), min_size=19, max_size=19).map(lambda x: np.array([x]))
 
-    @settings(max_examples=8 if implementation == "pallas_interpret" else 100)
+    @settings(max_examples=100 if implementation in XLA_IMPLEMENTATIONS else 8)
     @given(reset=flags, mask=flags, seed=st.integers(0, 2**16))
     def check(reset, mask, seed):
         problem = random_problem(recurrence, 1, 19, 4, 2, seed=seed)
@@ -73,7 +82,7 @@ def test_bfloat16_with_a_controller_for_each_mode(recurrence, implementation):
     problem.check(implementation)
 
 
-@back_ends(kernels=False)
+@back_ends(kernels=False, recurrences=PLAIN_RECURRENCES)
 def test_a_sequence_deep_enough_for_three_levels_of_chunks(recurrence, implementation):
     problem = random_problem(recurrence, 2, 2100, 4, 2, resets=0.001, padding=0.1)
     memory = 1000  # Tokens, so that the state crosses many chunks.

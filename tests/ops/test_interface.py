@@ -10,7 +10,7 @@ from harness import assert_close, back_ends, random_problem, scan_of
 
 from samu_jax import ops
 
-RECURRENCES = pytest.mark.parametrize("recurrence", ["samu", "real"])
+RECURRENCES = pytest.mark.parametrize("recurrence", ["samu", "real", "rglru"])
 
 
 @back_ends()
@@ -76,7 +76,12 @@ def test_a_wrong_shape_is_named_beside_the_right_one(name, wrong, right):
         (lambda x: ops.real_scan(x.astype(int), x), "write has dtype int32"),
         (lambda x: ops.real_scan(x, x + 1j), "decay has dtype complex64"),
         (lambda x: ops.real_scan(x, x, implementation="fast"), "'fast' is not one of"),
-        (lambda x: ops.real_scan(x, x, implementation="pallas"), "no kernel for the real"),
+        (lambda x: ops.rglru_scan(x, x, x[0], x[0, 0]), r"a_logits.*\(3, 4\).*\(2, 3, 4\)"),
+        (lambda x: ops.rglru_scan(x, x, x, x[0]), r"a_param.*\(3, 4\).*\(4,\)"),
+        (lambda x: ops.Pallas(chunk=24), "power of two from 8"),
+        (lambda x: ops.Pallas(chunk=8, time_tile=16), "power of two from 16"),
+        (lambda x: ops.Pallas(chunk=8, schedule="serial"), "serial schedule has none"),
+        (lambda x: ops.Pallas(mode_tile=100), "mode_tile is 100"),
         (lambda x: ops.samu_scan(x, *[x[..., :3]] * 2, *[x[0, 0, :2]] * 2), "must divide"),
         (lambda x: ops.samu_scan(x[..., :3], x, x, x, x), r"must be 2 \* modes"),
     ],

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import (
+    PLAIN_RECURRENCES,
     XLA_IMPLEMENTATIONS,
     assert_close,
     back_ends,
@@ -22,7 +23,7 @@ from samu_jax import ops
 pytestmark = pytest.mark.usefixtures("strict")
 
 
-@back_ends()
+@back_ends(recurrences=PLAIN_RECURRENCES)
 def test_zero_decay(recurrence, implementation):
     decay = jnp.array([0.5, 0, 0.5])
     if recurrence == "real":
@@ -40,13 +41,13 @@ def test_zero_decay(recurrence, implementation):
     assert_close(jax.grad(lambda x: scan(x)[2])(point), np.array(slopes))
 
 
-@back_ends()
+@back_ends(recurrences=PLAIN_RECURRENCES)
 def test_packing(recurrence, implementation):
     states, _ = scalar_scan(recurrence, implementation, [0.5] * 5, [1] * 5, reset=[1, 0, 0, 1, 0])
     assert_close(states, np.array([1, 1.5, 1.75, 1, 1.5]))
 
 
-@back_ends()
+@back_ends(recurrences=PLAIN_RECURRENCES)
 def test_a_reset_by_a_chunk_edge(recurrence, implementation):
     time = 40  # In chunks or tiles of 8.
 
@@ -115,7 +116,7 @@ def test_a_sequence_of_padding_alone_keeps_its_state_exactly(recurrence, impleme
     assert not any(x.any() for x in gradients[:-1])
 
 
-@back_ends()
+@back_ends(recurrences=PLAIN_RECURRENCES)
 def test_a_slow_decay_survives_bfloat16(recurrence, implementation):
     write, initial = jnp.zeros((1000, 2), jnp.bfloat16), jnp.array([1, 0], jnp.bfloat16)
     if recurrence == "real":
@@ -128,7 +129,7 @@ def test_a_slow_decay_survives_bfloat16(recurrence, implementation):
     assert final[0] == pytest.approx(0.999**1000, abs=1e-4)
 
 
-@back_ends(kernels=False)
+@back_ends(kernels=False, recurrences=PLAIN_RECURRENCES)
 def test_forward_mode_and_higher_orders(recurrence, implementation):
     def final(a):  # a ** 3
         return scalar_scan(recurrence, implementation, jnp.full(3, a), np.zeros(3), 1.0)[1]

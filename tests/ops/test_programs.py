@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, back_ends, random_problem, scan_of, solve
+from harness import PLAIN_RECURRENCES, assert_close, back_ends, random_problem, scan_of, solve
 from jax.sharding import NamedSharding, PartitionSpec
 
 from samu_jax import ops
@@ -61,7 +61,7 @@ def test_the_loops_update_their_buffers_in_place(recurrence, implementation):
             assert np.prod([int(n) for n in shape.split(",")]) < 3 * 1024 * 16
 
 
-@back_ends(kernels=False)
+@back_ends(kernels=False, recurrences=PLAIN_RECURRENCES)
 def test_the_program_grows_with_log_length_at_most(recurrence, implementation):
     short, long = (
         lower_gradient(recurrence, implementation, 1, time, 4).as_text().count("\n")

@@ -1,0 +1,6 @@
+"""Mosaic GPU kernels, for Hopper. They need jax 0.11 or later."""
+
+from samu_kernels.mosaic.cells import rglru_cell, samu_cell
+from samu_kernels.mosaic.schedules import Mosaic
+
+__all__ = ["Mosaic", "rglru_cell", "samu_cell"]

@@ -1,0 +1,105 @@
+"""Streams tiles through shared memory, for kernels that keep their state in registers."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from samu_kernels.mosaic.launch import Ref, barrier, check_alignment, shared
+
+_OUTPUT_STAGES = 2
+_MOST_STAGES = 8
+# An H100 needs some 30 KB in flight on each multiprocessor to keep its memory busy.
+_BYTES_IN_FLIGHT = 48 * 1024
+
+Carry = TypeVar("Carry")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """An array in global memory that is read or written one tile at a time.
+
+    A tile may overhang the array: the copy engine reads zeros there, and writes nothing.
+    """
+
+    ref: Ref
+    tile: tuple[int, ...]
+    corner: Callable[[Array], tuple[Array | int, ...]]  # Of a step's tile, in the array.
+    transforms: tuple[Any, ...] = ()
+    is_written: Array | bool = True  # Of any output but the last: whether this block writes it.
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.tile) * jnp.dtype(self.ref.dtype).itemsize
+
+    def slots(self, count: int) -> Any:
+        check_alignment(self.tile, self.ref.dtype, self.transforms)
+        return shared((count, *self.tile), self.ref.dtype, self.transforms)
+
+    def window(self, step: Array) -> Ref:
+        # Pallas refuses an overhang that it can see, as it can from a Python integer.
+        corner = (jnp.int32(0) + start for start in self.corner(step))
+        return self.ref.at[*map(pl.ds, corner, self.tile)]
+
+
+def stream_tiles(
+    body: Callable[[Array, Carry, Any, Any], Carry],
+    start: Callable[[], Carry],
+    steps: int,
+    inputs: Any,
+    outputs: Any = (),
+    *,
+    bytes_in_flight: int = _BYTES_IN_FLIGHT,
+) -> Carry:
+    """Runs `carry = body(step, carry, input tiles, output tiles)`, on pytrees of `Stream`s.
+
+    `start` makes the first carry while the first inputs load. The next inputs load and the last
+    outputs drain while the body runs.
+    """
+    sources, input_tree = jax.tree.flatten(inputs)
+    sinks, output_tree = jax.tree.flatten(outputs)
+    stages = min(steps, _MOST_STAGES, max(2, bytes_in_flight // sum(s.bytes for s in sources)))
+    output_stages = min(steps, _OUTPUT_STAGES)
+
+    def run(loaded: Ref, input_slots: list[Ref], output_slots: list[Ref]) -> Carry:
+        def fetch(step: Array, stage: Array) -> None:
+            for source, slots in zip(sources, input_slots, strict=True):
+                plgpu.copy_gmem_to_smem(source.window(step), slots.at[stage], loaded.at[stage])
+
+        def one_step(step: Array, carry: Carry) -> Carry:
+            stage, output_stage = (lax.rem(step, jnp.int32(n)) for n in (stages, output_stages))
+            input_tiles = [slots.at[stage] for slots in input_slots]
+            output_tiles = [slots.at[output_stage] for slots in output_slots]
+            plgpu.barrier_wait(loaded.at[stage])
+            if sinks:
+                plgpu.wait_smem_to_gmem(output_stages - 1, wait_read_only=True)
+            carry = body(
+                step, carry, input_tree.unflatten(input_tiles), output_tree.unflatten(output_tiles)
+            )
+            barrier()
+            for sink, tile in zip(sinks, output_tiles, strict=True):
+                copy = functools.partial(plgpu.copy_smem_to_gmem, tile, sink.window(step))
+                pl.when(sink.is_written)(functools.partial(copy, commit_group=sink is sinks[-1]))
+            if steps > stages:
+                pl.when(step + stages < steps)(lambda: fetch(step + stages, stage))
+            return carry
+
+        pl.loop(0, stages)(lambda step: fetch(step, step))
+        carry = lax.fori_loop(0, steps, one_step, start())
+        if sinks:
+            plgpu.wait_smem_to_gmem(0)
+        return carry
+
+    return pl.run_scoped(
+        run,
+        plgpu.Barrier(num_arrivals=len(sources), num_barriers=stages),
+        [source.slots(stages) for source in sources],
+        [sink.slots(output_stages) for sink in sinks],
+    )
