@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 import hypothesis
 import jax
 import pytest
+import triton_interpreter
 
 HAS_KERNELS = jax.__version_info__ >= (0, 11)
 
@@ -29,6 +31,10 @@ def pytest_report_header():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("triton"):
+            item.add_marker("gpu" if jax.default_backend() == "gpu" else "slow_kernel")
+            if not importlib.util.find_spec("jax_triton"):
+                item.add_marker(pytest.mark.skip(reason="jax-triton is not installed"))
         if item.get_closest_marker("slow_kernel"):
             item.add_marker("kernel")
         if item.get_closest_marker("kernel") and not HAS_KERNELS:
@@ -55,6 +61,13 @@ def no_races(request):
     yield
     jax.effects_barrier()
     assert "RACE DETECTED" not in capfd.readouterr().out
+
+
+@pytest.fixture(autouse=True)
+def interpreted_triton(request, monkeypatch):
+    if request.node.get_closest_marker("triton") and jax.default_backend() == "cpu":
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+        triton_interpreter.install(monkeypatch)
 
 
 @pytest.fixture

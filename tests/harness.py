@@ -19,6 +19,7 @@ PLAIN_RECURRENCES = ["samu", "real"]  # Those that take their writes as they are
 MOSAIC_SETTINGS = {
     "serial": {"schedule": "serial", "time_tile": 8},
     "chunked": {"chunk": 16, "time_tile": 8},
+    "joined": {"schedule": "joined", "time_tile": 8},
 }
 TOLERANCE = {"float32": 2e-5, "bfloat16": 1e-2, "float64": 1e-11}
 

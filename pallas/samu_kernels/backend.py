@@ -13,7 +13,17 @@ from jax import Array
 # A token's kind. Memory that is past the end of an array reads as zero, and so as padding.
 PADDING, RESET, CONTINUE = 0.0, 1.0, 2.0
 
+STEEPEST_SQRT = 1000.0  # The bound on the slope of RG-LRU's square root.
+
 RecurrenceName = Literal["samu", "real", "rglru"]
+
+
+def float32(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+def like(x: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype)
 
 
 def token_kinds(shape: tuple[int, ...], reset: Array | None, mask: Array | None) -> Array:

@@ -1,6 +1,7 @@
 """The implementations of a scan, by name and with settings."""
 
 import dataclasses
+import importlib.util
 import typing
 from typing import Any, Literal
 
@@ -78,6 +79,8 @@ def checked(implementation: Implementation | str) -> Implementation:
             f"implementation {name_of(implementation)!r} needs jax 0.11 or later, and so Python "
             f"3.12 or later; this is jax {jax.__version__}"
         )
+    if implementation == "triton" and not importlib.util.find_spec("jax_triton"):
+        raise ValueError("implementation 'triton' needs the extra: pip install 'samu-jax[triton]'")
     return implementation
 
 

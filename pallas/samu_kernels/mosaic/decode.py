@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
-from samu_kernels.backend import CONTINUE, PADDING, RESET
+from samu_kernels.backend import CONTINUE, PADDING, RESET, like
 from samu_kernels.mosaic import arithmetic, projection
-from samu_kernels.mosaic.launch import Ref, launch, like
+from samu_kernels.mosaic.launch import Ref, launch
 from samu_kernels.mosaic.projection import BY_COLUMN, BY_ROW, MATRIX, ROWS, SamuParameters
 from samu_kernels.mosaic.recurrences import Kind, Rglru, Samu
 from samu_kernels.mosaic.streaming import Stream, stream_tiles

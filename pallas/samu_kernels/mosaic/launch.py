@@ -40,14 +40,6 @@ def barrier() -> None:
     plgpu.commit_smem()
 
 
-def float32(*shape: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, jnp.float32)
-
-
-def like(x: Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(x.shape, x.dtype)
-
-
 def launch(
     body: Callable[..., None],
     name: str,

@@ -7,12 +7,12 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.backend import Gradients, Scan
+from samu_kernels.backend import Gradients, Scan, float32, like
 from samu_kernels.mosaic import chunked, summaries
 from samu_kernels.mosaic.arithmetic import Number, plus
 from samu_kernels.mosaic.blocks import Block, Plan, launch_blocks
 from samu_kernels.mosaic.joined import stream_states
-from samu_kernels.mosaic.launch import Ref, barrier, float32, like, shared
+from samu_kernels.mosaic.launch import Ref, barrier, shared
 from samu_kernels.mosaic.recurrences import RECURRENCES, Token
 
 # Eight threads share a row, and read it 16 bytes each with no bank conflict.

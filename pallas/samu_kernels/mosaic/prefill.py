@@ -15,10 +15,10 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.backend import CONTINUE, PADDING, RESET
+from samu_kernels.backend import CONTINUE, PADDING, RESET, like
 from samu_kernels.mosaic import projection
 from samu_kernels.mosaic.arithmetic import Number
-from samu_kernels.mosaic.launch import THREADS, Ref, barrier, launch, like, shared
+from samu_kernels.mosaic.launch import THREADS, Ref, barrier, launch, shared
 from samu_kernels.mosaic.projection import ROWS, SamuParameters
 from samu_kernels.mosaic.recurrences import Kind, Samu
 from samu_kernels.mosaic.streaming import Stream, stream_tiles

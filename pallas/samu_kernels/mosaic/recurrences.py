@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_kernels.backend import CONTINUE, RecurrenceName
+from samu_kernels.backend import CONTINUE, STEEPEST_SQRT, RecurrenceName
 from samu_kernels.mosaic import arithmetic
 from samu_kernels.mosaic.arithmetic import LOG2_E, Number, conjugate, times, where, zeros_like
 
 _GATE_SHARPNESS = 8.0
-_STEEPEST_SQRT = 1000.0
 
 
 class Kind(NamedTuple):
@@ -155,7 +154,7 @@ class Rglru(Recurrence):
         gated = input_gate * x
 
         def slopes(d_write: Number, multiplied: Number) -> Slopes:
-            through_scale = gated * a * jnp.minimum(inverse_root, 2 * _STEEPEST_SQRT)
+            through_scale = gated * a * jnp.minimum(inverse_root, 2 * STEEPEST_SQRT)
             d_rate = d_write[0] * a * (through_scale - multiplied[0]) * a_gate
             (d_rate,) = kind.zero_unless_continuing((d_rate,))
             d_x = d_write[0] * scale * input_gate

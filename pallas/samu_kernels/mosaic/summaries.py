@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from samu_kernels.backend import CONTINUE, PADDING, RESET, Scan
+from samu_kernels.backend import CONTINUE, PADDING, RESET, Scan, float32
 from samu_kernels.mosaic.arithmetic import Number, conjugate, times, where
 from samu_kernels.mosaic.blocks import CONTROL_ROWS, Block, Plan
-from samu_kernels.mosaic.launch import Ref, float32
+from samu_kernels.mosaic.launch import Ref
 from samu_kernels.mosaic.recurrences import SamuChunks, Token
 
 

@@ -1,0 +1,5 @@
+"""Serial scans in Triton, through jax-triton, for the cards that Mosaic GPU doesn't serve."""
+
+from samu_kernels.triton.calls import Triton
+
+__all__ = ["Triton"]
