@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["SAMU_CALIBRATION_DIR"] = os.devnull  # The developer's own record stays out of it.
 # Most of the time goes to compiling, and many tests and their subprocesses share programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".xla_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
@@ -75,3 +76,17 @@ def strict():
     """The library must not lean on implicit promotion, which its users may have turned off."""
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield
+
+
+@pytest.fixture
+def record(monkeypatch, tmp_path):
+    """An empty calibration record of the test's own, which `auto` reads as if on a GPU."""
+    from samu_jax.ops import records
+
+    monkeypatch.setenv("SAMU_CALIBRATION_DIR", str(tmp_path / "records"))
+    monkeypatch.setattr(records, "SHIPPED", tmp_path / "shipped")
+    monkeypatch.setattr(records, "can_calibrate", lambda: True)
+    records.load.cache_clear()
+    records._suggest_calibration.cache_clear()
+    yield records
+    records.load.cache_clear()

@@ -21,12 +21,12 @@ MOSAIC_SETTINGS = {
     "chunked": {"chunk": 16, "time_tile": 8},
     "joined": {"schedule": "joined", "time_tile": 8},
 }
-TOLERANCE = {"float32": 2e-5, "bfloat16": 1e-2, "float64": 1e-11}
+TOLERANCE = {"float32": 2e-5, "bfloat16": 1e-2, "float16": 1e-3, "float64": 1e-11}
 
 
-def back_ends(kernels=True, recurrences=RECURRENCES):
+def back_ends(kernels=True, xla=True, recurrences=RECURRENCES):
     """Parametrises a test over every recurrence and every implementation of it."""
-    implementations = [(name, name, ()) for name in XLA_IMPLEMENTATIONS]
+    implementations = [(name, name, ()) for name in XLA_IMPLEMENTATIONS if xla]
     if kernels:
         for name, settings in MOSAIC_SETTINGS.items():
             interpreted = ops.Pallas(**settings, interpret=True)

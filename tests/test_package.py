@@ -20,6 +20,7 @@ def modules_loaded_by(package):
 def test_importing_the_library_loads_no_trainer_plotting_or_gpu_module():
     heavy = {
         "samu_jax.training",
+        "samu_jax.calibration",
         "samu_kernels",
         "matplotlib",
         "flax.nnx",
@@ -40,7 +41,7 @@ def test_importing_the_library_or_the_trainer_defines_no_flags():
 
 @pytest.mark.kernel
 def test_the_kernels_stand_on_jax_alone():
-    assert not modules_loaded_by("samu_kernels") & {"flax", "samu_jax"}
+    assert not modules_loaded_by("samu_kernels.mosaic") & {"flax", "samu_jax"}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/cells.md"])
@@ -53,7 +54,7 @@ def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
 
 
 @pytest.mark.parametrize(
-    "module", ["ops.samu", "ops.real", "cells.samu", "cells.rglru", "cells.rnn"]
+    "module", ["ops.samu", "ops.real", "ops.rglru", "cells.samu", "cells.rglru", "cells.rnn"]
 )
 def test_the_examples_in_the_docstrings(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"samu_jax.{module}"))

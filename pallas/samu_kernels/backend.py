@@ -18,11 +18,12 @@ STEEPEST_SQRT = 1000.0  # The bound on the slope of RG-LRU's square root.
 RecurrenceName = Literal["samu", "real", "rglru"]
 
 
-def float32(*shape: int) -> jax.ShapeDtypeStruct:
+def float32(*shape: int) -> Any:
+    """With `like`, it describes a kernel's output, in the place where the array will be."""
     return jax.ShapeDtypeStruct(shape, jnp.float32)
 
 
-def like(x: Array) -> jax.ShapeDtypeStruct:
+def like(x: Array) -> Any:
     return jax.ShapeDtypeStruct(x.shape, x.dtype)
 
 

@@ -221,7 +221,7 @@ class SAMUCell(_ModalCell):
     @nn.nowrap
     def _controller_parameters(self, features: int) -> Parameters:
         normal, zeros = nn.initializers.normal(1.0), nn.initializers.zeros
-        starts = {
+        starts: dict[str, tuple] = {
             f"{signal}_direction": (normal, (features + 1, self.groups)) for signal in SIGNALS
         }
         starts |= {f"raw_{signal}_amplitude": (zeros, (self.groups,)) for signal in SIGNALS}

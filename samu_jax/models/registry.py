@@ -10,6 +10,8 @@ import jax.numpy as jnp
 
 from samu_jax import ops
 from samu_jax.cells import RGLRUCell, RTUCell, SAMUCell
+from samu_jax.ops.implementations import checked
+from samu_jax.ops.records import Workload
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +38,10 @@ class CellSpec:
         if self.state_size % CELLS[self.cell].reals_per_unit:
             raise ValueError(f"state_size is {self.state_size}, but must be even for {self.cell}")
         self.build()  # The cell checks its own settings.
-        self.resolved_implementation(batch=1, time=1)
+        if CELLS[self.cell].recurrence:
+            checked(self.implementation)
+        elif self.implementation != "auto":
+            raise ValueError(f"implementation must be 'auto' for Flax's own cell {self.cell!r}")
 
     def build(self, name: str | None = None) -> nn.RNNCellBase:
         entry = CELLS[self.cell]
@@ -54,13 +59,24 @@ class CellSpec:
         """One sequence's state, which is float32 whatever `dtype` is."""
         return 4 * self.state_size
 
+    def workloads(self, batch: int, time: int) -> list[Workload]:
+        """The scan that `auto` has to choose for, on inputs of this shape, if there is one."""
+        recurrence = CELLS[self.cell].recurrence
+        if recurrence is None or self.implementation != "auto":
+            return []
+        return [Workload(recurrence, self.dtype, batch, time, self.state_size, self._scan_groups)]
+
+    @property
+    def _scan_groups(self) -> int:
+        return self.groups if "groups" in CELLS[self.cell].settings else 1
+
     def resolved_implementation(self, batch: int, time: int) -> str:
-        """What runs the cell over inputs of this shape."""
+        """What runs the cell in training, over inputs of this shape."""
         if recurrence := CELLS[self.cell].recurrence:
             shape = (batch, time, self.state_size)
-            return ops.resolve_implementation(self.implementation, recurrence, shape)
-        if self.implementation != "auto":
-            raise ValueError(f"implementation must be 'auto' for Flax's own cell {self.cell!r}")
+            return ops.resolve_implementation(
+                self.implementation, recurrence, shape, dtype=self.dtype, groups=self._scan_groups
+            )
         return "flax"
 
 

@@ -1,9 +1,10 @@
 """Runs a whole cell in one launch, where that suits its shapes and its `implementation`."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,17 +22,20 @@ Equations = Callable[..., tuple[Any, Array]]
 
 def obstacle(workload: Workload, step_tile: int | None = None) -> str | None:
     """Why the one-launch kernels cannot take this cell, if they can't."""
+    capability = getattr(jax.devices()[0], "compute_capability", "9.0")
+    if capability != "9.0":
+        return f"its products need a Hopper GPU, not one of compute capability {capability}"
     if workload.dtype != "bfloat16":
         return f"the input and dtype must be bfloat16, not {workload.dtype}"
     if workload.op == "rglru_cell":
         if workload.time > 1:
             return "RG-LRU has such a kernel only for a step"
-        sizes = {"features / num_blocks": (workload.width // workload.groups, 64)}
+        sizes = {"features / num_blocks": (workload.group_lanes, 64)}
     else:
         tile = 128 if workload.time > 1 else step_tile or 16
         sizes = {
             "the input's features": (workload.features, 128),
-            "modes / groups": (workload.width // 2 // workload.groups, tile),
+            "modes / groups": (workload.group_lanes, tile),
         }
     for name, (size, unit) in sizes.items():
         if size % unit or not size:
@@ -103,7 +107,8 @@ def _settings(
     return implementation if implementation.fused else None
 
 
-class _Launch(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Launch:
     op: Op
     settings: Pallas
     options: tuple[tuple[str, Any], ...]

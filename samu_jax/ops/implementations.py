@@ -13,7 +13,7 @@ IMPLEMENTATIONS: tuple[Name, ...] = typing.get_args(Name)
 _FIRST_JAX_WITH_KERNELS = (0, 11)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Pallas:
     """The Mosaic GPU kernels with settings: pass one as `implementation`.
 
@@ -38,6 +38,10 @@ class Pallas:
     step_tile: int | None = None
     fused: bool | None = None
     interpret: bool = False
+
+    def __repr__(self) -> str:
+        given = (f for f in dataclasses.fields(self) if getattr(self, f.name) != f.default)
+        return f"Pallas({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in given)})"
 
     def __post_init__(self) -> None:
         choices: dict[str, tuple[Any, ...]] = {
@@ -74,14 +78,22 @@ def checked(implementation: Implementation | str) -> Implementation:
     if implementation in ("pallas", "pallas_interpret"):
         implementation = Pallas(interpret=implementation == "pallas_interpret")
     implementation = typing.cast(Implementation, implementation)
-    if is_kernel(implementation) and jax.__version_info__ < _FIRST_JAX_WITH_KERNELS:
+    if is_kernel(implementation) and not jax_has_kernels():
         raise ValueError(
             f"implementation {name_of(implementation)!r} needs jax 0.11 or later, and so Python "
             f"3.12 or later; this is jax {jax.__version__}"
         )
-    if implementation == "triton" and not importlib.util.find_spec("jax_triton"):
+    if not is_installed(implementation):
         raise ValueError("implementation 'triton' needs the extra: pip install 'samu-jax[triton]'")
     return implementation
+
+
+def jax_has_kernels() -> bool:
+    return jax.__version_info__ >= _FIRST_JAX_WITH_KERNELS
+
+
+def is_installed(implementation: Implementation) -> bool:
+    return implementation != "triton" or importlib.util.find_spec("jax_triton") is not None
 
 
 def name_of(implementation: Implementation) -> Name:

@@ -1,10 +1,34 @@
-"""Calibration records: what was measured to be right and fastest on a kind of GPU."""
+"""Calibration records: what was measured to be right, and how fast, on a kind of GPU."""
 
-from typing import Literal, NamedTuple
+import dataclasses
+import functools
+import hashlib
+import importlib.util
+import json
+import logging
+import math
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from samu_jax.ops.implementations import Implementation
+import filelock
+import jax
+
+from samu_jax.ops import implementations
+from samu_jax.ops.implementations import Implementation, Pallas, is_kernel
+from samu_jax.paths import user_path
+
+SHIPPED = Path(__file__).with_name("calibrated")
+
+_FARTHEST = 4  # The factor by which a shape may differ from the measured one that speaks for it.
+_MOST_ELEMENTS = 2**30  # The kernels refuse an array twice this size, which packing could make.
 
 Op = Literal["samu", "real", "rglru", "samu_cell", "rglru_cell"]
+
+_logger = logging.getLogger("samu_jax")
 
 
 class Workload(NamedTuple):
@@ -18,7 +42,166 @@ class Workload(NamedTuple):
     groups: int = 1  # SAMU's controllers, or the blocks of an RG-LRU cell's gates
     features: int = 0  # Of a cell's input
 
+    @property
+    def is_cell(self) -> bool:
+        return self.op.endswith("_cell")
+
+    @property
+    def group_lanes(self) -> int:
+        """The modes or channels of a group, or of a gate's block."""
+        return self.width // self.groups // (2 if self.op.startswith("samu") else 1)
+
+    def variant(self, implementation: Implementation) -> tuple[Any, ...]:
+        """Workloads with the same variant run the same kernels, but for their sizes."""
+        tile = (implementation.mode_tile or 128) if isinstance(implementation, Pallas) else 32
+        is_packed = is_kernel(implementation) and not self.is_cell and self.group_lanes % tile != 0
+        return self.op, self.dtype, self.time == 1, is_packed, implementation
+
+
+class Trial(NamedTuple):
+    """One implementation's run on one workload."""
+
+    workload: Workload
+    training: bool  # Forward and backward
+    flags: bool  # With resets and padding. Such a run is a check, and is not timed.
+    implementation: Implementation
+    # "unavailable" is a candidate that didn't compile or didn't fit, which shows no fault.
+    outcome: Literal["right", "wrong", "crashed", "unavailable"]
+    microseconds: float | None = None
+    launches: int | None = None
+    detail: str = ""
+
 
 def fastest(workload: Workload, training: bool) -> Implementation | None:
-    """The record's winner for this workload, or None if no record covers it."""
-    return None
+    """The winner for this workload on this machine's GPU, or None if no record covers it."""
+    if not can_calibrate():
+        return None
+    trials = load()
+    if not trials:
+        _suggest_calibration()
+    return winner(trials, workload, training)
+
+
+def winner(trials: Sequence[Trial], workload: Workload, training: bool) -> Implementation | None:
+    """The fastest of the trusted implementations, on the nearest workload that was timed."""
+    if workload.batch * workload.time * workload.width >= _MOST_ELEMENTS:
+        return None
+    faulty = {
+        (t.workload.op, t.implementation) for t in trials if t.outcome in ("wrong", "crashed")
+    }
+    checked = {
+        t.workload.variant(t.implementation)
+        for t in trials
+        if t.flags and t.outcome == "right" and t.training >= training
+    }
+
+    def is_trusted(trial: Trial) -> bool:
+        variant = workload.variant(trial.implementation)
+        return (
+            trial.workload.variant(trial.implementation) == variant
+            and (workload.op, trial.implementation) not in faulty
+            and (variant in checked or not is_kernel(trial.implementation))
+            and implementations.is_installed(trial.implementation)
+        )
+
+    timed = [t for t in trials if t.microseconds and t.training == training and is_trusted(t)]
+    # A kernel is faster only where XLA was timed beside it.
+    contested = {t.workload for t in timed if not is_kernel(t.implementation)}
+    near = [
+        t for t in timed if t.workload in contested and _distance(t.workload, workload) <= _FARTHEST
+    ]
+    if not near:
+        return None
+    best = min(near, key=lambda t: (_distance(t.workload, workload), t.workload, t.microseconds))
+    return best.implementation
+
+
+def can_calibrate() -> bool:
+    """Whether JAX has an NVIDIA GPU, and is new enough for the kernels."""
+    is_nvidia = (
+        jax.default_backend() == "gpu" and "cuda" in jax.devices()[0].client.platform_version
+    )
+    return is_nvidia and implementations.jax_has_kernels()
+
+
+def path() -> Path:
+    """The user's record for this GPU, this JAX and these kernels. No other one speaks for them."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "samu-jax")
+    device = re.sub(r"\W+", "-", jax.devices()[0].device_kind)
+    name = f"{device}_jax-{jax.__version__}_kernels-{_kernels_digest()}.json"
+    return user_path(os.environ.get("SAMU_CALIBRATION_DIR") or cache) / name
+
+
+@functools.cache
+def load() -> tuple[Trial, ...]:
+    """The shipped record's trials, and in their place the user's where there are any."""
+    return _merged(_read(SHIPPED / path().name), _read(path()))
+
+
+def save(trials: Iterable[Trial]) -> None:
+    """Adds to the user's record, which other processes may be reading or adding to."""
+    file = path()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(file.with_suffix(".lock")):
+        lines = ",\n".join(json.dumps(_to_json(t)) for t in _merged(_read(file), trials))
+        with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+            draft = Path(scratch, file.name)
+            draft.write_text(f"[\n{lines}\n]\n")
+            draft.replace(file)
+    load.cache_clear()
+
+
+def _merged(old: Iterable[Trial], new: Iterable[Trial]) -> tuple[Trial, ...]:
+    return tuple({trial[:4]: trial for trial in (*old, *new)}.values())
+
+
+def _to_json(trial: Trial) -> dict[str, Any]:
+    implementation: Any = trial.implementation
+    if isinstance(implementation, Pallas):
+        implementation = dataclasses.asdict(implementation)
+    return trial._asdict() | {
+        "workload": trial.workload._asdict(),
+        "implementation": implementation,
+    }
+
+
+def _read(file: Path) -> list[Trial]:
+    def parse(workload: dict[str, Any], implementation: Any, **rest: Any) -> Trial:
+        if implementation not in implementations.IMPLEMENTATIONS:
+            implementation = Pallas(**implementation)
+        return Trial(Workload(**workload), implementation=implementation, **rest)
+
+    try:
+        return [parse(**entry) for entry in json.loads(file.read_bytes())]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except (OSError, ValueError, TypeError) as error:
+        _logger.warning("Ignoring the calibration record %s: %s", file, error)
+        return []
+
+
+def _distance(a: Workload, b: Workload) -> float:
+    """The largest factor between two workloads' sizes. A scan's sequences and lanes are alike."""
+
+    def sizes(w: Workload) -> tuple[int, ...]:
+        weights = w.width * w.features // (w.groups if w.op == "rglru_cell" else 1)
+        return (w.batch, w.time, weights) if w.is_cell else (w.batch * w.width, w.time)
+
+    pairs = zip(sizes(a), sizes(b), strict=True)
+    return max(max(x, y) / min(x, y) if x and y else math.inf for x, y in pairs)
+
+
+@functools.cache
+def _kernels_digest() -> str:
+    spec: Any = importlib.util.find_spec("samu_kernels")
+    sources = sorted(Path(spec.origin).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
+
+
+@functools.cache
+def _suggest_calibration() -> None:
+    _logger.warning(
+        "samu-jax has no calibration record for this %s, so its scans run in XLA. Run "
+        "`samu-calibrate` once to check and time the GPU kernels.",
+        jax.devices()[0].device_kind,
+    )

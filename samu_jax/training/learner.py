@@ -8,6 +8,7 @@ from flax.traverse_util import path_aware_map
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
+from samu_jax.ops.records import Workload
 
 State = dict[str, Any]  # A pytree of arrays, with the model's parameters under "params".
 Metrics = dict[str, Any]
@@ -24,6 +25,10 @@ class Learner(Protocol):
 
         Under "fingerprints" it has a hash of the data for each config key that names a file.
         """
+        ...
+
+    def workloads(self) -> list[Workload]:
+        """The scans for which `auto` picks an implementation, and so that the loop calibrates."""
         ...
 
     def initial_state(self) -> State: ...
@@ -71,4 +76,9 @@ def check_device(implementation: str) -> None:
         raise UserError(
             f"implementation 'pallas' needs an H100-class GPU or a B200, but JAX's device is "
             f"{device.device_kind!r}; 'pallas_interpret' runs the same kernels anywhere"
+        )
+    if implementation == "triton" and not capability:
+        raise UserError(
+            f"implementation 'triton' needs an NVIDIA GPU, but JAX's device is "
+            f"{device.device_kind!r}"
         )

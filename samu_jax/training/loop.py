@@ -11,13 +11,13 @@ import jax
 from ml_collections import ConfigDict
 
 import samu_jax
-from samu_jax import data
+from samu_jax import calibration, data
 from samu_jax.data.sources import absolute_source
 from samu_jax.errors import UserError
 from samu_jax.training.checkpoints import Checkpoints, open_checkpoints, read_latest
 from samu_jax.training.config import check_config
 from samu_jax.training.history import History
-from samu_jax.training.learner import Learner, State, check_device, parameter_count
+from samu_jax.training.learner import Learner, State, parameter_count
 from samu_jax.training.progress import show_progress
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder, new_workdir
 from samu_jax.training.supervised import SeriesLearner, SeriesScorer
@@ -53,6 +53,7 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
         folder.claim(config, horizon, learner.metadata()),
         open_checkpoints(folder.checkpoints) as checkpoints,
     ):
+        calibration.calibrate_if_new(learner.workloads())
         state = _run_updates(config, learner, folder, checkpoints)
         versions = {name: metadata.version(name) for name in _RECORDED_PACKAGES}
         result = {
@@ -120,7 +121,6 @@ def evaluate(
     check_config(config)
     config.model.implementation = implementation or config.model.implementation
     scorer = SeriesScorer.from_metadata(config, record)
-    check_device(config.model.implementation)
     if not (source := source or config.data.test):
         raise UserError(f"the run in {folder.path} has no test file: name one with --data")
     series = scorer.encoding.encode(data.read_series(str(source)))

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from samu_jax import data
 from samu_jax.errors import UserError
 from samu_jax.models import CellSpec, SeriesModel
+from samu_jax.ops.records import Workload
 from samu_jax.training import learner
 from samu_jax.training.learner import Metrics, State
 
@@ -26,6 +27,7 @@ class SeriesScorer:
             spec = CellSpec(**{f.name: settings.pop(f.name) for f in dataclasses.fields(CellSpec)})
         except ValueError as error:
             raise UserError(f"config.model: {error}") from error
+        learner.check_device(spec.implementation)
         self.model = SeriesModel(spec, encoding.outputs, **settings)
         self.encoding, self._batch_size = encoding, config.batch_size
         self._predict = jax.jit(lambda params, *x: self.model.apply({"params": params}, *x))
@@ -78,10 +80,7 @@ class SeriesLearner:
 
         self._scorer = SeriesScorer(config, encoding)
         self._batch_size = min(config.batch_size, len(train.series))
-        self._implementation = self._scorer.model.spec.resolved_implementation(
-            self._batch_size, self._train.inputs.shape[1]
-        )
-        learner.check_device(self._implementation)
+        self._shape = self._batch_size, self._train.inputs.shape[1]
         self._schedule = learner.learning_rate_schedule(config.optimizer, horizon)
         self._optimizer = learner.make_optimizer(config.optimizer, self._schedule)
         self._compiled_update = jax.jit(self._update, donate_argnums=0)
@@ -89,6 +88,9 @@ class SeriesLearner:
     def metadata(self) -> dict[str, Any]:
         encoding = dataclasses.asdict(self._scorer.encoding)
         return {"fingerprints": self._fingerprints, "encoding": encoding}
+
+    def workloads(self) -> list[Workload]:
+        return self._scorer.model.spec.workloads(*self._shape)
 
     def initial_state(self) -> State:
         params = self._scorer.initial_params(jax.random.key(self._config.seed))
@@ -108,7 +110,7 @@ class SeriesLearner:
         return {
             **(self._scorer.score(state["params"], self._test, "test") if self._test else {}),
             **self.validate(state),
-            "implementation": self._implementation,
+            "implementation": self._scorer.model.spec.resolved_implementation(*self._shape),
             "state_bytes": self._scorer.model.state_bytes,
         }
 

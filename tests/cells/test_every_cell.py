@@ -21,14 +21,18 @@ CELLS = {
     "rtu": functools.partial(samu_jax.RTUCell, 4),
     "rglru": functools.partial(samu_jax.RGLRUCell, FEATURES, 2),
 }
+KERNEL_MARKS = {"pallas_interpret": "slow_kernel", "pallas": "gpu", "triton": "triton"}
 EACH_CELL = pytest.mark.parametrize("name", CELLS)
 EACH_IMPLEMENTATION = pytest.mark.parametrize(
     ("name", "implementation"),
     [
         *((name, i) for name in ("samu", "rglru") for i in XLA_IMPLEMENTATIONS),
         ("rtu", "auto"),
-        pytest.param("samu", "pallas_interpret", marks=pytest.mark.slow_kernel),
-        pytest.param("samu", "pallas", marks=pytest.mark.gpu),
+        *(
+            pytest.param(name, implementation, marks=getattr(pytest.mark, mark))
+            for name in ("samu", "rglru")
+            for implementation, mark in KERNEL_MARKS.items()
+        ),
     ],
 )
 

@@ -1,6 +1,7 @@
 """Shapes, steps and errors of the public ops."""
 
 import re
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +47,13 @@ def test_no_tokens_keep_the_state(recurrence):
     states, final = scan_of(recurrence, "auto")(*operands)
     assert states.shape == operands[0].shape
     np.testing.assert_array_equal(final, operands[-1])
+
+
+def test_with_no_state_rglrus_first_real_token_starts_a_segment():
+    problem = random_problem("rglru", 2, 5, 4)
+    problem.mask = np.arange(5)[None] >= np.array([[0], [2]])
+    problem.reset = np.arange(5)[None] == np.array([[0], [2]])
+    assert_close(ops.rglru_scan(*problem.operands[:-1], mask=problem.mask), problem.expected()[0])
 
 
 @pytest.mark.parametrize(
@@ -104,3 +112,10 @@ def test_an_old_jax_refuses_the_kernels_by_name(monkeypatch):
 def test_auto_picks_an_xla_path(monkeypatch, platform, time, expected):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     assert ops.resolve_implementation("auto", "samu", (8, time, 1024)) == expected
+
+
+@pytest.mark.kernel
+def test_triton_without_its_extra_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax_triton", None)
+    with pytest.raises(ValueError, match=r"samu-jax\[triton\]"):
+        ops.real_scan(jnp.ones((2, 3)), jnp.ones((2, 3)), implementation="triton")

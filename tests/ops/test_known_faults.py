@@ -129,6 +129,25 @@ def test_a_slow_decay_survives_bfloat16(recurrence, implementation):
     assert final[0] == pytest.approx(0.999**1000, abs=1e-4)
 
 
+@back_ends(recurrences=["rglru"])
+def test_extreme_gates_and_decays(recurrence, implementation):
+    problem = random_problem(recurrence, 1, 27, 27, resets=0.1)
+    _, input_logits, a_logits, a_param, _ = problem.operands
+    extremes = np.meshgrid([-50, 0, 50], [-50, 0, 50], [-30, 0, 30])
+    input_logits[:], a_logits[:], a_param[:] = (x.ravel() for x in extremes)
+    problem.check(implementation)
+
+
+@back_ends(recurrences=["rglru"])
+def test_the_input_gain_of_a_slow_decay_does_not_cancel(recurrence, implementation):
+    a_param, zeros = np.linspace(-20, 0, 41, dtype=np.float32), np.zeros((1, 41), np.float32)
+    _, final = ops.rglru_scan(
+        2 + zeros, zeros, zeros, a_param, zeros[0], implementation=implementation
+    )
+    expected = np.sqrt(-np.expm1(-8 * np.logaddexp(0, a_param.astype(float))))
+    np.testing.assert_allclose(final, expected, rtol=1e-5)
+
+
 @back_ends(kernels=False, recurrences=PLAIN_RECURRENCES)
 def test_forward_mode_and_higher_orders(recurrence, implementation):
     def final(a):  # a ** 3

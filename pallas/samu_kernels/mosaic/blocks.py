@@ -20,7 +20,7 @@ from samu_kernels.mosaic.recurrences import RECURRENCES, Kind, Recurrence, Token
 from samu_kernels.mosaic.streaming import Carry, Stream
 
 CONTROL_ROWS = 4  # A token's shared controls are one 16-byte load.
-_UNROLL = 8
+_UNROLL, _INTERPRETED_UNROLL = 8, 1  # Unrolling only slows the interpreter.
 _REPLAY_REGISTERS = 128
 
 
@@ -149,7 +149,7 @@ class Block:
         store, so each token would otherwise wait for its own.
         """
         count = count or self.plan.time_tile
-        unroll = 1 if self.plan.interpret else min(count, _UNROLL)  # It slows the interpreter.
+        unroll = min(count, _INTERPRETED_UNROLL if self.plan.interpret else _UNROLL)
 
         def several(i: Array, carry: Carry) -> Carry:
             places = [self.in_order(i * unroll + k, count) for k in range(unroll)]

@@ -63,7 +63,11 @@ def launch(
             coordinates.insert(0, lax.rem(block, jnp.int32(size)))
             block = lax.div(block, jnp.int32(size))
         count = len(flat_operands)
-        body(coordinates, operand_tree.unflatten(refs[:count]), output_tree.unflatten(refs[count:]))
+        body(
+            coordinates,
+            jax.tree.unflatten(operand_tree, refs[:count]),
+            jax.tree.unflatten(output_tree, refs[count:]),
+        )
 
     results = plgpu.kernel(
         one_block,
@@ -82,4 +86,4 @@ def launch(
         ),
         interpret=plgpu.InterpretGPUParams(detect_races=True) if interpret else None,
     )(*flat_operands)
-    return output_tree.unflatten(results)
+    return jax.tree.unflatten(output_tree, results)

@@ -109,9 +109,9 @@ def backward(plan: Plan, scan: Scan, entries: Array, d_states: Array, d_final: A
         if d_constants:
             block.store(d.constants.at[block.split], d_constants)
 
-    def kernel_with_terms(*arguments: Any) -> None:
+    def kernel_with_terms(block: Block, operands: Any, outputs: Any) -> None:
         terms = shared((2 * run_length, variant.lane_tile), jnp.float32)
-        pl.run_scoped(lambda terms: kernel(*arguments, terms), terms)
+        pl.run_scoped(lambda terms: kernel(block, operands, outputs, terms), terms)
 
     columns = lanes // variant.lane_tile
     control_shape = (columns, 2 * plan.time) if sums_controls else (plan.time, 2, lanes)

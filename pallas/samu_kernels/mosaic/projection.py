@@ -76,8 +76,9 @@ def project(
     Also returns each row's `[x, 1] @ unit(direction)`. That runs in float32 on the ordinary cores,
     while the tensor cores work.
     """
-    features, swizzle = weights[0].shape[0], min(128, 2 * columns.size)
-    slabs = 2 if features % (2 * _SLAB) == 0 and columns.size <= 32 else 1  # In a step.
+    features, width = weights[0].shape[0], int(columns.size)
+    swizzle = min(128, 2 * width)
+    slabs = 2 if features % (2 * _SLAB) == 0 and width <= 32 else 1  # In a step.
     tiled = plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
 
     def streams(slab: int) -> tuple[Stream, list[Stream]]:
@@ -91,7 +92,7 @@ def project(
             lambda step: (corner[0], corner[1] + first(step)),
             (plgpu.SwizzleTransform(128),),
         )
-        tile = _SLAB, columns.size
+        tile = _SLAB, width
         return rows, [Stream(w, tile, lambda i: (first(i), columns.start), tiled) for w in weights]
 
     def accumulate(units: Sequence[Ref], *products: Ref) -> tuple[Number, Number]:
@@ -119,7 +120,7 @@ def project(
         return tuple(product[...] for product in products), sums
 
     def with_units(*units: Ref) -> tuple[Number, Number]:
-        accumulators = [plgpu.ACC((ROWS, columns.size), jnp.float32)] * len(weights)
+        accumulators = [plgpu.ACC((ROWS, width), jnp.float32)] * len(weights)
         return pl.run_scoped(functools.partial(accumulate, units), *accumulators)
 
     return pl.run_scoped(with_units, *(shared((features,), jnp.float32) for _ in directions))

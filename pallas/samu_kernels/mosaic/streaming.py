@@ -81,7 +81,10 @@ def stream_tiles(
             if sinks:
                 plgpu.wait_smem_to_gmem(output_stages - 1, wait_read_only=True)
             carry = body(
-                step, carry, input_tree.unflatten(input_tiles), output_tree.unflatten(output_tiles)
+                step,
+                carry,
+                jax.tree.unflatten(input_tree, input_tiles),
+                jax.tree.unflatten(output_tree, output_tiles),
             )
             barrier()
             for sink, tile in zip(sinks, output_tiles, strict=True):

@@ -21,7 +21,7 @@ from samu_kernels.mosaic.recurrences import SamuChunks, Token
 
 class Summary(NamedTuple):
     q: Number
-    count: Number  # C, or minus infinity after a reset
+    length: Number  # C, or minus infinity after a reset
     rate: Number  # G, for SAMU
     factor: Number  # For SAMU exp(i D), which needs no range reduction; otherwise P
 
@@ -74,18 +74,18 @@ def extend(block: Block, summary: Summary, inputs: Any, d_states: Ref | None) ->
     def add(_: Array, token_and_gradient: tuple, old: Summary) -> Summary:
         token, d_output = token_and_gradient
         q = token.advance(old.q) if d_output is None else token.retreat(old.q, d_output)[1]
-        count = where(token.kind.is_reset, (old.count[0] - jnp.inf,), (old.count[0] + 1,))
+        length = where(token.kind.is_reset, (old.length[0] - jnp.inf,), (old.length[0] + 1,))
         rate = tuple(total + token.controls[1] for total in old.rate)
         factor = times(old.factor, token.controls[2:] if old.rate else token.multiplier)
-        new = zip(old[1:], (count, rate, factor), strict=True)
+        new = zip(old[1:], (length, rate, factor), strict=True)
         return Summary(q, *(where(token.kind.is_padding, a, b) if a else a for a, b in new))
 
     return block.walk(read, add, summary)
 
 
 def store(block: Block, tables: SummaryTables, chunk: Array, summary: Summary) -> None:
-    (count,) = summary.count
-    kind = jnp.where(count > 0, CONTINUE + count - 1, jnp.where(count < 0, RESET, PADDING))
+    (length,) = summary.length
+    kind = jnp.where(length > 0, CONTINUE + length - 1, jnp.where(length < 0, RESET, PADDING))
     block.store(tables.tokens[0].at[chunk], summary.q)
     if summary.rate:
         controls = kind, *summary.rate, *summary.factor

@@ -1,0 +1,148 @@
+"""Tests, calibrates and times the kernels on a GPU, in under 8 minutes.
+
+    python benchmarks/gpu.py [--out FOLDER] [--toy]
+
+Each result is saved as it comes, and each stage has a deadline. `--toy` tries the script out on a
+CPU, at tiny sizes in the interpreter; its times mean nothing.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gpu_report
+import jax
+from gpu_baselines import Copy, Peer, installed_peers
+from gpu_workloads import TOY_WORKLOADS, WORKLOADS, modes
+
+from samu_jax.calibration import Trial, Workload, calibrate, workers
+from samu_jax.calibration.attempts import Attempt
+from samu_jax.ops import Pallas, records
+
+ROOT = Path(__file__).parents[1]
+
+# When each stage must end, in seconds from the start. One that is early leaves the next its time.
+_TESTS_END, _CALIBRATION_END, _TIMING_END = 120, 310, 455
+_TESTS = "tests/kernels", "tests/cells/test_every_cell.py", "tests/ops"
+_TOY_TESTS = ("tests/kernels/test_one_launch.py::test_small_steps_and_a_short_prefill",)
+
+
+def run_tests(log: Path, toy: bool, seconds: float) -> str:
+    """Returns pytest's last line. One that is interrupted still says how far it came."""
+    selection = _TOY_TESTS if toy else ("-m", "gpu", f"-n{workers.default_processes()}", *_TESTS)
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *selection]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu" if toy else "cuda,cpu"}
+    with log.open("w") as file:
+        tests = subprocess.Popen(
+            command, cwd=ROOT, env=environment, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        tests.wait(seconds)
+        ending = ""
+    except subprocess.TimeoutExpired:
+        os.killpg(tests.pid, signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            tests.wait(10)
+        ending = " (stopped at the deadline)"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(tests.pid, signal.SIGKILL)
+    return "".join(log.read_text().strip().splitlines()[-1:]) + ending
+
+
+def contenders(trials: Sequence[Trial], workload: Workload, training: bool) -> Iterator[Attempt]:
+    """Each back end at the setting that calibration chose, to be timed anew on other data."""
+    kinds: dict[str, list[Trial]] = {}
+    for trial in trials:
+        if (trial.workload, trial.training) == (workload, training) and trial.microseconds:
+            kinds.setdefault(_column(trial.implementation), []).append(trial)
+    for same_kind in kinds.values():
+        best = min(same_kind, key=lambda trial: trial.microseconds or 0)
+        yield Attempt(workload, training, False, best.implementation, seed=1)
+
+
+def _column(implementation: Any) -> str:
+    if isinstance(implementation, Pallas):
+        return "unfused" if implementation.fused is False else "pallas"
+    return implementation
+
+
+def timed_rows(workloads: Sequence[Workload], seconds: float) -> Iterator[dict[str, Any]]:
+    trials = records.load()
+    passes = [(w, training) for w in workloads for training in modes(w)]
+    groups: list[list[Any]] = [[Copy(*p), *contenders(trials, *p)] for p in passes]
+    scans = dict.fromkeys(
+        (w._replace(op="real"), training) for w, training in passes if not w.is_cell
+    )
+    peers = [[Peer(name, *scan) for scan in scans] for name in installed_peers()]
+    first = workers.default_processes() - len(
+        peers
+    )  # The peers compile slowly, so they start early.
+
+    for task, result in workers.run_apart(
+        [*groups[:first], *peers, *groups[first:]], seconds=seconds
+    ):
+        row = {"workload": task.workload._asdict(), "training": task.training}
+        if isinstance(task, Attempt):
+            result, implementation = task.trial(result), task.implementation
+            is_picked = implementation == records.winner(trials, task.workload, task.training)
+            row |= {
+                "column": _column(implementation),
+                "setting": str(implementation),
+                "auto": is_picked,
+            }
+        else:
+            row["column"] = task.name
+        fields = "microseconds", "launches", "outcome", "detail"
+        yield row | {name: getattr(result, name, None) for name in fields}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs", time.strftime("gpu-%Y%m%d-%H%M%S"))
+    )
+    parser.add_argument("--toy", action="store_true")
+    options = parser.parse_args()
+    start, out, toy = time.monotonic(), options.out.absolute(), options.toy
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", SAMU_CALIBRATION_DIR=str(out))
+    # What calibration compiled is not compiled again to be timed.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".xla_cache"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if toy == records.can_calibrate():
+        sys.exit("error: run this on an NVIDIA GPU with jax 0.11 or later, or on a CPU with --toy")
+    if (out / "results.jsonl").exists():
+        sys.exit(f"error: {out} already holds results")
+    out.mkdir(parents=True, exist_ok=True)
+
+    def seconds_until(end: float) -> float:
+        return start + end * (4 if toy else 1) - time.monotonic()
+
+    workloads = TOY_WORKLOADS if toy else WORKLOADS
+    with (out / "results.jsonl").open("w", buffering=1) as results:
+        tests = run_tests(out / "tests.log", toy, seconds_until(_TESTS_END))
+        heading = {"device": jax.devices()[0].device_kind, "jax": jax.__version__, "tests": tests}
+        print(json.dumps(heading), file=results)
+        print("Tests:", tests, flush=True)
+
+        trials = list(calibrate(workloads, seconds=seconds_until(_CALIBRATION_END), interpret=toy))
+        for trial in trials:
+            if trial.outcome != "right":
+                print(json.dumps({"fault": str(trial)}), file=results)
+        print(f"Calibration: {len(trials)} trials in {records.path()}", flush=True)
+
+        for row in timed_rows(workloads, seconds_until(_TIMING_END)):
+            print(json.dumps(row), file=results)
+    print(gpu_report.write(out))
+
+
+if __name__ == "__main__":
+    main()
