@@ -22,8 +22,9 @@ test: .venv/test-tools
 		echo "This is Python 3.11: the kernel tests need 3.12 or later, and will be skipped."
 	$(BIN)/python $(PYTEST) -m "not (slow_kernel or huge or gpu)" $(ARGS)
 
+# With this many threads, the interpreter can run whole clusters.
 test-kernels: .venvs/kernels/installed
-	.venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
+	PJRT_NPROC=16 .venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
 
 test-gpu: .venv/installedcuda .venv/test-tools
 	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest -m gpu $(ARGS)

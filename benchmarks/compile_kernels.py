@@ -45,7 +45,7 @@ def mosaic_cases() -> Iterator[Case]:
         for schedule in ("serial", "chunked", "joined"):
             yield Case(_scan(op), Pallas(schedule=schedule), training=False)
             yield Case(_scan(op), Pallas(schedule=schedule))
-        # The variants that need the most registers, or the most shared memory.
+        # The variants that need the most registers or shared memory. Their loops are not counted.
         yield Case(_scan(op), Pallas(schedule="joined", mode_tile=256), flags=True)
         yield Case(_scan(op), Pallas(chunk=8, mode_tile=256), flags=True)
         yield Case(_scan(op, "float32", width=96), Pallas(chunk=32), flags=True)
@@ -79,9 +79,9 @@ def _lane_tokens(op: str, kernel: str, loop: list[str]) -> float:
     return count["MUFU.EX2"]
 
 
-def _sizes(op: str, kernel: offline.Kernel) -> dict[str, Any]:
+def _sizes(op: str, kernel: offline.Kernel, counts_loops: bool) -> dict[str, Any]:
     per_token, special, per_product = 0.0, 0.0, 0
-    for loop in kernel.inner_loops:
+    for loop in kernel.inner_loops if counts_loops else ():
         if any(opcode.startswith("HGMMA") for opcode in loop):
             per_product += len(loop)
         elif tokens := _lane_tokens(op, kernel.name, loop):
@@ -92,9 +92,9 @@ def _sizes(op: str, kernel: offline.Kernel) -> dict[str, Any]:
         "architecture": kernel.architecture,
         "registers": kernel.registers,
         "spilled bytes": kernel.spilled_bytes,
-        "instructions per lane and token": round(per_token),
-        "special functions": round(special),
-        "instructions per turn of the product": per_product,
+        "instructions per lane and token": round(per_token) or "",
+        "special functions": round(special) or "",
+        "instructions per turn of the product": per_product or "",
     }
 
 
@@ -118,7 +118,7 @@ def rows(compiler: offline.Compiler, case: Case) -> Iterator[dict[str, Any]]:
                 program.kernel_bytes / floor_bytes(workload, case.training), 2
             ),
             "XLA launches": program.other_launches,
-            **_sizes(workload.op, kernel),
+            **_sizes(workload.op, kernel, counts_loops=not case.flags),
         }
 
 

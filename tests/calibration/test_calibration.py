@@ -163,9 +163,9 @@ def test_the_commands_mistakes(capsys, arguments, message):
 
 
 @pytest.mark.slow_kernel
-def test_the_command_says_what_auto_will_run(record, capsys):
+def test_the_command_says_what_auto_will_run(record, capfd):
     cli.main(["--ops", "rglru", "--dtypes", "bfloat16", "--shapes", "2,1,8"])
-    lines = capsys.readouterr().out.splitlines()
+    lines = capfd.readouterr().out.splitlines()
     assert "rglru bfloat16 (2, 1, 8) forward and backward: auto runs xla" in lines
     assert lines[-1] == f"The record is {record.path()}"
 

@@ -44,8 +44,7 @@ def where(condition: Array | None, if_so: Number, otherwise: Number) -> Number:
 
 
 def sigmoid(x: Array) -> Array:
-    # A division would take a branch. The maximum spares the root its test for subnormals.
-    root = lax.rsqrt(jnp.maximum(1 + lax.exp2(x * -LOG2_E), 1))
+    root = lax.rsqrt(1 + lax.exp2(x * -LOG2_E))  # A division would take a branch.
     return root * root
 
 

@@ -4,6 +4,7 @@ Here a scan's shared controls are [batch, groups, 4 * time], and are None if no 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from samu_kernels.mosaic.streaming import Carry, Stream
 
 CONTROL_ROWS = 4  # A token's shared controls are one 16-byte load.
 _UNROLL, _INTERPRETED_UNROLL = 8, 1  # Unrolling only slows the interpreter.
-_REPLAY_REGISTERS = 128
+_REPLAY_REGISTERS, _HOLDING_REGISTERS = 128, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Block:
         self.reverse, self.width = reverse, scan.variant.lane_tile
         # Each thread has the same lanes whatever the dtype is.
         self.layout = plgpu.Layout.WG_STRIDED((self.width,), vec_size=self.width // THREADS)
+        registers = 2 * scan.initial.shape[0] * plan.time_tile * self.width // THREADS
+        self.holds_tiles = plan.joined and not reverse and registers <= _HOLDING_REGISTERS
         self.constants = () if scan.constants is None else self.load(scan.constants)
         self.recurrence: Recurrence = RECURRENCES[scan.variant.recurrence](self.constants)
 
@@ -119,8 +122,18 @@ class Block:
         tile = (CONTROL_ROWS * self.plan.time_tile,)
         return tokens, Stream(ref, tile, lambda step: (self.tile(step) * tile[0],))
 
-    def token(self, inputs: tuple[Sequence[Ref], Ref], t: Array | int) -> Token:
-        """Token `t` of the inputs' tiles. A token array that is None reads as zero."""
+    def hold(self, inputs: Any) -> Any:
+        """Reads a tile that will be walked twice into registers, if `holds_tiles`."""
+        return (
+            [self.token(inputs, t) for t in range(self.plan.time_tile)]
+            if self.holds_tiles
+            else inputs
+        )
+
+    def token(self, inputs: Any, t: Any) -> Token:
+        """Token `t` of the input streams' tiles. A token array that is None reads as zero."""
+        if isinstance(inputs, list):
+            return inputs[t]
         (tokens, table), variant = inputs, self.scan.variant
         zeros = self.zeros(self.scan.initial.shape[0])
         values = [zeros if ref is None else self.load(ref.at[t]) for ref in tokens]
@@ -157,7 +170,13 @@ class Block:
                 carry = body(t, token, carry)
             return carry
 
-        return lax.fori_loop(0, count // unroll, several, carry)
+        return self.loop(count // unroll, several, carry)
+
+    def loop(self, count: int, body: Callable[[Any, Carry], Carry], carry: Carry) -> Carry:
+        """`lax.fori_loop`, written out if tiles are held, since registers take no index."""
+        if not self.holds_tiles:
+            return lax.fori_loop(0, count, body, carry)
+        return functools.reduce(lambda carry, i: body(i, carry), range(count), carry)
 
     def _own(self, ref: Ref) -> Ref:
         """The block's lanes, of a ref that may have all lanes."""

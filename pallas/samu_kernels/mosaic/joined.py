@@ -44,6 +44,7 @@ def stream_states(
 
     def one_tile(barriers: Ref, step: Array, carry: tuple, tiles: Any, outputs: Any) -> tuple:
         tile, (state, others) = block.tile(step), carry
+        tiles = block.hold(tiles[0]), *tiles[1:]
         summary = summaries.extend(block, summaries.empty(block), *tiles[:2])
         summaries.store(block, tables, tile, summary)
         _synchronise_cluster(barriers, step)

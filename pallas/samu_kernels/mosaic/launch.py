@@ -14,6 +14,8 @@ from samu_kernels.batching import check_sizes
 THREADS = 128  # A block is one warpgroup.
 MULTIPROCESSORS = 132  # Of an H100.
 _TMA_ALIGNMENT = 128
+# Copies that share a simulated thread look ordered, which would hide a race between them.
+_INTERPRETER = plgpu.InterpretGPUParams(detect_races=True, num_tma_threads_per_device=64)
 
 Ref = Any
 
@@ -84,6 +86,6 @@ def launch(
             # The kernels name their layouts. Inferring them takes ten times as long to lower.
             lowering_semantics=plgpu.LoweringSemantics.Lane,
         ),
-        interpret=plgpu.InterpretGPUParams(detect_races=True) if interpret else None,
+        interpret=_INTERPRETER if interpret else None,
     )(*flat_operands)
     return jax.tree.unflatten(output_tree, results)

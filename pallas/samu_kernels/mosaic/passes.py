@@ -44,7 +44,7 @@ def forward(plan: Plan, scan: Scan, keep_entries: bool) -> tuple[Array, Array, A
                     block.store(entries.at[block.tile(step) * runs + run], state)
                 return block.walk(read, advance, state, run_length)
 
-            return lax.fori_loop(0, runs, one_run, carry[0]), ()
+            return block.loop(runs, one_run, carry[0]), ()
 
         streams = (block.input_streams(), None), block.stream(states)
         state, _ = stream_states(block, tables, one_tile, (_start(block, starts), ()), *streams)

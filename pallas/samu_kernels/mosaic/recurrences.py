@@ -148,8 +148,9 @@ class Rglru(Recurrence):
         minus_log_a = self.rate * a_gate
         a = lax.exp2(minus_log_a * -LOG2_E)
         variance = arithmetic.one_minus_square(a, minus_log_a)
-        # One special function gives the root and its slope.
-        inverse_root = lax.rsqrt(jnp.maximum(variance, jnp.finfo(jnp.float32).tiny))
+        # One special function gives the root and its slope. The compiler sees that this sum is
+        # not subnormal, and leaves out its test for that.
+        inverse_root = lax.rsqrt(abs(variance) + 1e-36)
         (scale,) = where(kind.is_reset, (lax.full_like(a, 1),), (variance * inverse_root,))
         gated = input_gate * x
 

@@ -1,6 +1,7 @@
 """The Mosaic GPU back end of the scans: its settings, and their defaults for a shape."""
 
 import dataclasses
+import os
 
 from jax import Array
 from jax.experimental import pallas as pl
@@ -45,7 +46,7 @@ class Mosaic:
                 and not scan.variant.controls_per_lane
             )
             tile = self.time_tile or (32 if is_light else 16)
-            cluster = min(_LARGEST_CLUSTER, pl.next_power_of_2(pl.cdiv(time, tile)))
+            cluster = min(_largest_cluster(self.interpret), pl.next_power_of_2(pl.cdiv(time, tile)))
             return Plan(tile, pl.cdiv(time, tile * cluster), cluster, cluster > 1, self.interpret)
 
         tile = self.time_tile or (8 if min(time, self.chunk or time) <= 8 else 16)
@@ -55,6 +56,12 @@ class Mosaic:
         if self.schedule == "serial" or fills_gpu or chunk >= time:
             return Plan(tile, pl.cdiv(time, tile), interpret=self.interpret)
         return Plan(tile, chunk // tile, pl.cdiv(time, chunk), interpret=self.interpret)
+
+
+def _largest_cluster(interpret: bool) -> int:
+    """An interpreted block holds one of XLA's threads while it waits, so too few would deadlock."""
+    threads = int(os.environ.get("PJRT_NPROC", "0"))
+    return 2 if interpret and threads < 2 * _LARGEST_CLUSTER else _LARGEST_CLUSTER
 
 
 def _default_chunk(time: int, blocks: int) -> int:
