@@ -12,7 +12,8 @@ ORACLES := --no-deps --requirement requirements/oracles.txt
 PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 METADATA := setup.cfg pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: train test test-kernels test-gpu test-huge test-python311 test-newest lint benchmark clean
+.PHONY: train test test-kernels test-gpu test-huge test-python311 test-newest lint clean
+.PHONY: benchmark benchmark-gpu counters-gpu
 
 train: .venv/installed$(EXTRAS)
 	$(BIN)/python train.py $(ARGS)
@@ -26,7 +27,7 @@ test: .venv/test-tools
 test-kernels: .venvs/kernels/installed
 	PJRT_NPROC=16 .venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
 
-test-gpu: .venv/installedcuda .venv/test-tools
+test-gpu: .venv/installedcuda .venv/installed$(EXTRAS) .venv/test-tools
 	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest -m gpu $(ARGS)
 
 test-huge: .venv/test-tools
@@ -48,6 +49,12 @@ benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/samu_scan.py
 	$(BIN)/python benchmarks/rglru_cell.py
 
+benchmark-gpu: .venv/installedcuda .venv/installed$(EXTRAS) .venv/test-tools
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
+
+counters-gpu: .venv/installedcuda
+	$(BIN)/python benchmarks/gpu_counters.py $(ARGS)
+
 clean:
 	rm -rf .venv .venvs .xla_cache build dist *.egg-info
 
@@ -59,8 +66,8 @@ $(BIN)/python .venvs/kernels/bin/python:
 	$(BIN)/python $(INSTALL) $(PINNED) --editable .
 	@touch $@
 
-.venv/installedcuda: .venv/installed
-	$(BIN)/python $(INSTALL) $(PINNED) --editable ".[cuda]"
+.venv/installedcuda .venv/installedtriton: .venv/installed
+	$(BIN)/python $(INSTALL) $(PINNED) --editable ".[$(@:.venv/installed%=%)]"
 	@touch $@
 
 .venv/test-tools: .venv/installed

@@ -92,8 +92,12 @@ def rglru_step(
 
 def with_first_tokens(reset: Array | None, mask: Array | None, is_fresh: Array, time: int) -> Array:
     """Adds a reset on the first real token of each fresh sequence."""
-    is_real = jnp.ones((*is_fresh.shape, time), bool) if mask is None else mask
-    is_first = is_real & (jnp.cumsum(is_real, axis=-1) == 1) & is_fresh[..., None]
+    if mask is None:
+        is_first = is_fresh[..., None] & lax.broadcast_to_rank(
+            jnp.arange(time) == 0, is_fresh.ndim + 1
+        )
+    else:
+        is_first = is_fresh[..., None] & mask & (jnp.cumsum(mask, axis=-1) == 1)
     return is_first if reset is None else reset | is_first
 
 

@@ -86,17 +86,20 @@ def test_a_sharded_batch_needs_no_collective(recurrence, implementation):
 
     pattern = r"= (.*?) (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)\("
     for shapes, collective in re.findall(pattern, compiled.as_text()):
-        # All that crosses devices is the sum of the gradients of nu and theta, 4 floats each.
-        assert (recurrence, collective) == ("samu", "all-reduce")
+        # All that crosses devices is the sum of the shared parameters' gradients, 4 floats each.
+        assert collective == "all-reduce"
         sizes = [np.prod([int(n) for n in s.split(",")]) for s in re.findall(r"\[(.+?)\]", shapes)]
-        assert sum(sizes) == 8
+        assert sum(sizes) == {"samu": 8, "rglru": 4, "real": 0}[recurrence]
 
 
 @back_ends(kernels=False)
 def test_shard_map(recurrence, implementation):
     problem = random_problem(recurrence, 4, 21, 4, 2, resets=0.1, padding=0.2)
-    problem.operands[-1][:] = (
-        0  # So that the scan's own default, which varies over no axis, serves.
+    # So that the scan's own default state, which varies over no axis, serves.
+    problem.operands[-1][:], problem.reset[:, 0], problem.mask[:, 0] = (
+        0,
+        recurrence == "rglru",
+        True,
     )
     mesh, specs, (operands, reset, mask, cotangents) = sharded(problem, jax.sharding.AxisType.Auto)
 
