@@ -53,6 +53,9 @@ def mosaic_cases() -> Iterator[Case]:
     for op in ("samu_cell", "rglru_cell"):
         yield Case(_cell(op, 8, 1), Pallas(fused=True), training=False)
         yield Case(_cell(op, 100, 1, 4), Pallas(fused=True, step_tile=64), True, training=False)
+    widest = _cell("samu_cell", 32, 2)._replace(features=8192)
+    yield Case(widest, Pallas(fused=True), flags=True, training=False)
+    yield Case(widest._replace(time=1), Pallas(step_tile=64), flags=True, training=False)
     yield Case(_cell("samu_cell", 32, 64), Pallas(fused=True), training=False)
     yield Case(_cell("samu_cell", 3, 100, 2), Pallas(fused=True), flags=True, training=False)
 

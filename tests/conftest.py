@@ -53,11 +53,14 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(autouse=True)
-def no_races(request):
-    """The interpreter of jax 0.11 only prints a race."""
+def strict_interpreter(request, monkeypatch):
+    """The interpreter of jax 0.11 only prints a race, and forgives a store that a GPU doesn't."""
     if "kernel" not in request.keywords:
         yield
         return
+    from jax._src.pallas.mosaic_gpu.interpret.gpu_callbacks import AsyncCopySmemToGmemTask
+
+    monkeypatch.setattr(AsyncCopySmemToGmemTask, "clips_out_of_bounds_destination", False)
     capfd = request.getfixturevalue("capfd")
     yield
     jax.effects_barrier()

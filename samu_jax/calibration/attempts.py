@@ -37,7 +37,12 @@ class Attempt(NamedTuple):
                 return Trial(*self[:4], "wrong", detail=f"its error is {error:.3g} tolerances")
             if self.flags:
                 return Trial(*self[:4], "right")
-            return Trial(*self[:4], "right", *timing.measure(program, arguments))
+            try:
+                return Trial(*self[:4], "right", *timing.measure(program, arguments))
+            except jax.errors.JaxRuntimeError:
+                raise
+            except RuntimeError as failure:  # The profiler's, which says nothing of the kernel.
+                return Trial(*self[:4], "unavailable", detail=str(failure))
 
         return run
 

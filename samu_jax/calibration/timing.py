@@ -27,8 +27,10 @@ def copies_to_rotate(argument_bytes: int) -> int:
 def from_kernel_times(microseconds: Sequence[float], calls: int) -> Timing:
     """A call's time is the sum of its kernels', without the gaps between them."""
     launches, uneven = divmod(len(microseconds), calls)
-    if uneven or not launches:
+    if not launches:
         raise RuntimeError(f"the profiler saw {len(microseconds)} launches in {calls} calls")
+    if uneven:  # The calls can't be told apart.
+        return Timing(sum(microseconds) / calls, launches)
     sums = (sum(microseconds[i : i + launches]) for i in range(0, len(microseconds), launches))
     return Timing(statistics.median(sums), launches)
 

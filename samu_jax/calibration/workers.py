@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 _SECONDS_TO_PREPARE = 300
 _SECONDS_TO_RUN = 60
+SHARE_TO_PREPARE = 0.6  # Of the time that is left.
 _MOST_PROCESSES = 14  # Each holds about half a gigabyte of the GPU's memory.
 
 
@@ -45,28 +46,26 @@ def run_apart(
 ) -> Iterator[tuple[AnyTask, Any]]:
     """Yields each task with its result or its `Failure`. A group shares a process.
 
-    When a process dies, the rest of its group get another. After `seconds` nothing more is yielded.
+    When a process dies, the rest of its group get another. What `seconds` leaves no time for
+    is not yielded.
     """
     waiting, deadline = collections.deque(filter(None, groups)), time.monotonic() + seconds
-    with contextlib.suppress(_OutOfTimeError):
-        while waiting:
-            size = min(len(waiting), processes or default_processes())
-            with contextlib.ExitStack() as stack:
-                workers = [_Worker(waiting.popleft(), deadline, stack) for _ in range(size)]
-                for worker in workers:
-                    yield from worker.prepare()
-                for worker in workers:
-                    yield from worker.run()
-                    waiting.extend([worker.unfinished] if worker.unfinished else [])
-
-
-class _OutOfTimeError(Exception):
-    pass
+    while waiting and (left := deadline - time.monotonic()) > 0:
+        size = min(len(waiting), processes or default_processes())
+        # One that compiles slowly must leave the others time to run.
+        prepared_by = time.monotonic() + SHARE_TO_PREPARE * left
+        with contextlib.ExitStack() as stack:
+            workers = [_Worker(waiting.popleft(), stack) for _ in range(size)]
+            for worker in workers:
+                yield from worker.prepare(prepared_by)
+            for worker in workers:
+                yield from worker.run(deadline)
+                waiting.extend([worker.unfinished] if worker.unfinished else [])
 
 
 class _Worker:
-    def __init__(self, tasks: Sequence[Any], deadline: float, stack: contextlib.ExitStack) -> None:
-        self.unfinished, self._deadline = list(tasks), deadline
+    def __init__(self, tasks: Sequence[Any], stack: contextlib.ExitStack) -> None:
+        self.unfinished = list(tasks)
         self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         self._pipe, theirs = Pipe()
         environment = os.environ | {
@@ -87,18 +86,20 @@ class _Worker:
         stack.callback(self._stop)
         self._send(self.unfinished)
 
-    def prepare(self) -> Iterator[tuple[Any, Failure]]:
+    def prepare(self, deadline: float) -> Iterator[tuple[Any, Failure]]:
         for task in list(self.unfinished):
-            if self._pipe.closed:
+            if self._pipe.closed or not self._replies_in_time(_SECONDS_TO_PREPARE, deadline):
                 break
-            if failure := self._receive(_SECONDS_TO_PREPARE, "unavailable"):
+            if failure := self._receive("unavailable"):
                 self.unfinished.remove(task)
                 yield task, failure
 
-    def run(self) -> Iterator[tuple[Any, Any]]:
+    def run(self, deadline: float) -> Iterator[tuple[Any, Any]]:
         while self.unfinished and not self._pipe.closed:
             self._send("run the next")
-            result = self._receive(_SECONDS_TO_RUN, "crashed")
+            if not self._replies_in_time(_SECONDS_TO_RUN, deadline):
+                break
+            result = self._receive("crashed")
             yield self.unfinished.pop(0), result
             if isinstance(result, Failure):
                 break
@@ -108,14 +109,20 @@ class _Worker:
         with contextlib.suppress(ConnectionError):  # The reply then tells of it.
             self._pipe.send(message)
 
-    def _receive(self, seconds: float, outcome: Literal["crashed", "unavailable"]) -> Any:
+    def _replies_in_time(self, patience: float, deadline: float) -> bool:
+        """Waits for a reply. If the deadline comes first, the tasks are dropped with no blame."""
+        left = max(0, deadline - time.monotonic())
+        if self._pipe.poll(min(patience, left)) or patience < left:
+            return True
+        self._stop()
+        self.unfinished.clear()
+        return False
+
+    def _receive(self, outcome: Literal["crashed", "unavailable"]) -> Any:
+        detail = "it hung"
         try:
-            left = self._deadline - time.monotonic()
-            if left > 0 and self._pipe.poll(min(seconds, left)):
+            if self._pipe.poll():
                 return self._pipe.recv()
-            if left < seconds:
-                raise _OutOfTimeError
-            detail = f"it had not ended after {seconds} s"
         except (EOFError, ConnectionError):
             status = self._process.wait()
             self._log.seek(0)

@@ -117,6 +117,9 @@ class _ModalCell(LinearCell):
         dtype = self._output_dtype(xs, params["wx1"])
         relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
         equations = SamuEquations(dtype, control_scale, relu, self.implementation)
+        ruled_out = None if selector is None else "the selector must be the input"
+        if not isinstance(control_scale, int | float):
+            ruled_out = "control_scale must be a Python number"
         carry, ys = fused.run_cell(
             "samu_cell",
             self.implementation,
@@ -125,7 +128,7 @@ class _ModalCell(LinearCell):
             (reset, mask),
             dtype=dtype,
             groups=groups,
-            ruled_out=None if selector is None else "the selector must be the input",
+            ruled_out=ruled_out,
             control_scale=control_scale,
             relu=relu,
         )

@@ -14,6 +14,7 @@ from samu_jax.ops import arguments, derivatives, records
 from samu_jax.ops.implementations import Implementation, Name, checked, is_kernel, name_of
 from samu_jax.ops.records import Op, Workload
 
+_RECURRENCES = "samu", "real", "rglru"
 _SHORTEST_PARALLEL_SCAN = 256
 
 Body = Callable[..., tuple[Array, Array]]
@@ -41,6 +42,8 @@ def resolve_implementation(
     Raises:
         ValueError: If the name is unknown, or cannot run on this JAX.
     """
+    if recurrence not in _RECURRENCES:
+        raise ValueError(f"recurrence {recurrence!r} is not one of {', '.join(_RECURRENCES)}")
     implementation = checked(name)
     if implementation == "auto":
         workload = _workload(recurrence, shape, dtype, groups)
@@ -79,9 +82,13 @@ def scan(
 
 
 def suits_kernels(operands: Any) -> bool:
-    """False for float64, and for arrays spread over devices, which a kernel would gather."""
-    types = [jax.typeof(x) for x in jax.tree.leaves(operands)]
-    return all(t.dtype != jnp.float64 and t.sharding.mesh.size <= 1 for t in types)
+    """False for float64, symbolic shapes, and sharded arrays, which a kernel would gather."""
+    return all(
+        t.dtype != jnp.float64
+        and t.sharding.mesh.size <= 1
+        and not any(map(jax.export.is_symbolic_dim, t.shape))
+        for t in map(jax.typeof, jax.tree.leaves(operands))
+    )
 
 
 def on_gpu(kernel: Callable[..., Any], elsewhere: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from samu_jax.ops.records import Op, Workload
 
 # Past one tile of tokens, a block reads the weights again for each, and can't split time.
 _LONGEST_FUSED_BY_DEFAULT = 64
+_MOST_FEATURES = 8192  # The controller's directions lie in shared memory.
 
 Equations = Callable[..., tuple[Any, Array]]
 
@@ -31,6 +32,8 @@ def obstacle(workload: Workload, step_tile: int | None = None) -> str | None:
         if workload.time > 1:
             return "RG-LRU has such a kernel only for a step"
         sizes = {"features / num_blocks": (workload.group_lanes, 64)}
+    elif workload.features > _MOST_FEATURES:
+        return f"the input must have at most {_MOST_FEATURES} features, not {workload.features}"
     else:
         tile = 128 if workload.time > 1 else step_tile or 16
         sizes = {
@@ -91,7 +94,7 @@ def _settings(
 ) -> Pallas | None:
     """The one-launch kernel's settings, or None if the equations are to run."""
     if implementation == "auto":
-        if ruled_out or obstacle(workload) or not dispatch.suits_kernels(operands):
+        if ruled_out or not dispatch.suits_kernels(operands) or obstacle(workload):
             return None
         winner = records.fastest(workload, training=False)
         if isinstance(winner, Pallas) and winner.fused and not obstacle(workload, winner.step_tile):

@@ -49,10 +49,13 @@ class Pallas:
             "time_tile": (8, 16, 32, 64),
             "mode_tile": (128, 256),
             "step_tile": (16, 32, 64),
+            "fused": (True, False),
+            "interpret": (True, False),
         }
         for name, allowed in choices.items():
-            if getattr(self, name) not in (None, *allowed):
-                raise ValueError(f"{name} is {getattr(self, name)!r}, but must be one of {allowed}")
+            value = getattr(self, name)
+            if value is not None and not (value in allowed and type(value) is type(allowed[0])):
+                raise ValueError(f"{name} is {value!r}, but must be one of {allowed}")
         if self.chunk is None:
             return
         if self.schedule not in (None, "chunked"):

@@ -97,10 +97,10 @@ def winner(trials: Sequence[Trial], workload: Workload, training: bool) -> Imple
 
     def is_trusted(trial: Trial) -> bool:
         variant = workload.variant(trial.implementation)
+        is_sound = variant in checked and (workload.op, trial.implementation) not in faulty
         return (
             trial.workload.variant(trial.implementation) == variant
-            and (workload.op, trial.implementation) not in faulty
-            and (variant in checked or not is_kernel(trial.implementation))
+            and (is_sound or not is_kernel(trial.implementation))
             and implementations.is_installed(trial.implementation)
         )
 

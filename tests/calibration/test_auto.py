@@ -57,6 +57,22 @@ def test_a_kernel_that_failed_on_any_shape_is_never_picked(outcome, expected):
     assert winner([*RECORD, elsewhere], MEASURED, True) == expected
 
 
+def test_a_fault_in_xla_elsewhere_costs_no_kernel_its_place():
+    elsewhere = Trial(MEASURED._replace(time=16), False, False, "associative", "crashed")
+    assert winner([*RECORD, elsewhere], MEASURED, True) == JOINED
+
+
+def test_a_symbolic_batch_is_left_to_xla(record):
+    cell = SAMUCell(128, dtype=jnp.bfloat16)
+    shape = jax.export.symbolic_shape("batch, 256")
+
+    def run(carry):
+        xs = jnp.ones((carry.shape[0], 5, 128), jnp.bfloat16)
+        return cell.init_with_output(jax.random.key(0), carry, xs, method="scan")[0][1]
+
+    assert jax.eval_shape(run, jax.ShapeDtypeStruct(shape, jnp.float32)).shape[1:] == (5, 256)
+
+
 def test_a_kernel_must_be_checked_with_flags_and_timed_beside_xla():
     assert winner([t for t in RECORD if not t.flags], MEASURED, True) == "associative"
     assert winner(trials(MEASURED, {JOINED: 80}), MEASURED, True) is None

@@ -38,6 +38,7 @@ class Stunt(NamedTuple):
         return os.getpid()
 
 
+@pytest.mark.slow_kernel
 def test_a_fault_loses_no_other_task(monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_TO_RUN", 2)
     groups = [
@@ -61,6 +62,12 @@ def test_a_fault_loses_no_other_task(monkeypatch):
     assert "illegal address" in failures["d"].detail
     assert "status 3" in failures["i"].detail
     assert results["a"] == results["c"] != results["e"]  # A fault ruins its process.
+
+
+@pytest.mark.slow_kernel
+def test_a_slow_compilation_leaves_the_others_time_to_run():
+    groups = [[Stunt("slow", "hangs preparing")], [Stunt("quick")]]
+    assert [task.name for task, _ in workers.run_apart(groups, 2, seconds=40)] == ["quick"]
 
 
 def test_nothing_is_blamed_for_the_deadline():
@@ -87,9 +94,16 @@ def test_a_candidate_is_timed_only_if_it_matches_the_reference(monkeypatch, faul
 
 def test_a_calls_time_is_the_sum_of_its_kernels_and_the_median_call_counts():
     assert timing.from_kernel_times([50, 50, 1, 2, 3, 4], calls=3) == (7, 2)
-    for unexpected in ([], [1, 2, 3, 4]):
-        with pytest.raises(RuntimeError, match="launches in 3 calls"):
-            timing.from_kernel_times(unexpected, calls=3)
+    assert timing.from_kernel_times([1, 2, 3, 6], calls=3) == (4, 1)
+
+
+def test_a_profiler_that_fails_blames_no_candidate(monkeypatch):
+    monkeypatch.setattr(timing, "measure", lambda *_: timing.from_kernel_times([], calls=9))
+    trial = Attempt(SMALL, True, False, "xla").prepare()()
+    assert (trial.outcome, trial.detail) == (
+        "unavailable",
+        "the profiler saw 0 launches in 9 calls",
+    )
 
 
 @pytest.mark.kernel
@@ -129,6 +143,7 @@ def test_each_kernel_is_checked_with_flags_once_for_each_layout():
     assert all(a.training and a.workload.time % 8 for a in checks)
 
 
+@pytest.mark.slow_kernel
 def test_a_workload_is_calibrated_once(record, monkeypatch):
     calibration.calibrate_if_new([SMALL])
     found = {(t.training, t.implementation, t.outcome) for t in record.load()}

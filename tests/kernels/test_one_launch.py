@@ -179,13 +179,15 @@ def test_a_step_can_be_differentiated_and_mapped(interpret, cell):
         (SAMUCell(512), 1, ["samu_step"]),
         (RGLRUCell(1024, 4), 1, ["rglru_step"]),
         (SAMUCell(512), 4, ["samu_prefill"]),
+        (SAMUCell(512), 2, ["samu_prefill"]),
+        (SAMUCell(512, control_scale=np.array(0.1)), 1, ["samu_forward"]),
         (SAMUCell(24), 1, ["samu_forward"]),
         (RGLRUCell(1024, 4), 4, ["rglru_forward"]),
     ],
 )
 def test_what_pallas_launches(cell, time, expected):
     cell = cell.clone(**BFLOAT16, implementation="pallas")
-    arguments = setting(cell, 3, time, 1024)
+    arguments = setting(cell, 32, time, 1024)
     assert kernels_launched_by(functools.partial(scan, cell), *arguments) == expected
 
 
@@ -197,6 +199,7 @@ def test_what_pallas_launches(cell, time, expected):
         (SAMUCell(24, **BFLOAT16), (2, 1, 128), "modes / groups must be a multiple of 16, not 24"),
         (SAMUCell(64, **BFLOAT16), (2, 2, 128), "modes / groups must be a multiple of 128"),
         (SAMUCell(16, **BFLOAT16), (2, 1, 100), "features must be a multiple of 128, not 100"),
+        (SAMUCell(16, **BFLOAT16), (2, 1, 8320), "at most 8192 features"),
         (RGLRUCell(64, 2, **BFLOAT16), (2, 1, 64), "num_blocks must be a multiple of 64, not 32"),
         (RGLRUCell(64, **BFLOAT16), (2, 2, 64), "only for a step"),
     ],

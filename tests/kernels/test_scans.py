@@ -36,6 +36,7 @@ def test_a_small_chunked_scan(recurrence, width):
     [
         pytest.param((1, 128, 128), {"dtype": "bfloat16"}, {}, id="the defaults"),
         pytest.param((2, 20, 512, 2), FLAGS, {"chunk": 8}, id="two blocks in a group"),
+        pytest.param((3, 20, 128), {}, {"chunk": 16}, id="ragged sequences that lie end to end"),
         pytest.param((3, 16, 96, 3), {}, {"chunk": 8}, id="sequences that straddle blocks"),
         pytest.param((1, 150, 128), {}, {"chunk": 8}, id="two tiles of summaries"),
         pytest.param((1, 70, 256), FLAGS, {"chunk": 32, "mode_tile": 256}, id="two lanes a thread"),
@@ -117,6 +118,7 @@ def loss(*operands, implementation="pallas"):
         ((8, 2048, 512, 2, "float32"), ["_summaries", "_entries", ""]),
         ((3, 61, 130, 1), [""]),
         ((70_000, 96, 128, 1), [""]),
+        ((264, 4096, 128, 1), [""]),
     ],
 )
 def test_time_is_split_only_where_that_fills_the_card(shape, stages):

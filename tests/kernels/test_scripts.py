@@ -45,7 +45,7 @@ def test_the_triton_kernels_compile_for_ampere_and_hopper_without_spills():
 
 
 def test_the_benchmark_from_end_to_end(tmp_path):
-    report = run("gpu.py", "--toy", "--out", tmp_path)
+    report = run("gpu.py", "--toy", "--minutes=30", "--out", tmp_path)
     assert "Tests: 1 passed" in report
     assert "Faults" not in report
     heading, *rows = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())

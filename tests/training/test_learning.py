@@ -93,12 +93,17 @@ def test_the_vowels_job_has_the_same_losses_on_the_kernel(tmp_path, kernel):
 
 
 def test_the_trainer_calibrates_its_own_shape_unless_it_is_told_what_to_run(tmp_path, monkeypatch):
-    asked = []
-    monkeypatch.setattr(calibration, "calibrate_if_new", asked.extend)
-    for implementation in ("auto", "xla"):
-        config = tiny_config(model__implementation=implementation)
-        training.train(config, tmp_path / implementation)
-    assert asked == [calibration.Workload("samu", "float32", 4, 26, 8)]
+    def stop(workloads):
+        raise InterruptedError(workloads)
+
+    monkeypatch.setattr(calibration, "calibrate_if_new", stop)
+    own_shape = calibration.Workload("samu", "float32", 4, 26, 8)
+    for implementation, expected in [("auto", [own_shape]), ("xla", [])]:
+        with pytest.raises(InterruptedError) as asked:
+            training.train(
+                tiny_config(model__implementation=implementation), tmp_path / implementation
+            )
+        assert asked.value.args == (expected,)
 
 
 @pytest.mark.gpu

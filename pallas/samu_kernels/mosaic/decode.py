@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.experimental import pallas as pl
 
 from samu_kernels.backend import CONTINUE, PADDING, RESET, like
@@ -18,6 +18,8 @@ from samu_kernels.mosaic.launch import Ref, launch
 from samu_kernels.mosaic.projection import BY_COLUMN, BY_ROW, MATRIX, ROWS, SamuParameters
 from samu_kernels.mosaic.recurrences import Kind, Rglru, Samu
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
+
+_PRODUCT_BYTES = 128 * 1024  # The widest tiles of the state and the output take 80 KiB more.
 
 
 def samu_step(
@@ -45,7 +47,13 @@ def samu_step(
         def products() -> tuple:
             constants = projection.mode_constants(parameters, own, BY_COLUMN)
             return constants, *projection.project_and_steer(
-                x, row, parameters, own, control_scale, interpret
+                x,
+                row,
+                parameters,
+                own,
+                control_scale,
+                shared_bytes=_PRODUCT_BYTES,
+                interpret=interpret,
             )
 
         def update(_: Array, carry: tuple, inputs: Any, outputs: Any) -> tuple:
@@ -94,6 +102,7 @@ def rglru_step(
     def kernel(coordinates: Sequence[Array], operands: Any, outputs: Any) -> None:
         (weights, biases, a_param), x, state, started, kinds = operands
         row, gate_block = coordinates[0] * ROWS, coordinates[1]
+        new_started = outputs[2]
         in_block = pl.ds(coordinates[2] * tile, tile)
         column = gate_block * block_size + in_block.start
 
@@ -102,21 +111,28 @@ def rglru_step(
             rate = Rglru.rate_of(projection.load(a_param.at[pl.ds(column, tile)], BY_COLUMN))
             matrices = [w.at[gate_block] for w in weights]
             logits, _ = projection.project(
-                x, (row, gate_block * block_size), matrices, in_block, interpret=interpret
+                x,
+                (row, gate_block * block_size),
+                matrices,
+                in_block,
+                shared_bytes=_PRODUCT_BYTES,
+                interpret=interpret,
             )
             offsets = [projection.spread(v, 1, tile) for v in offsets]
             return rate, arithmetic.plus(logits, tuple(offsets))
 
         def update(_: Array, carry: tuple, inputs: Any, outputs: Any) -> tuple:
-            (x, state, started, kinds), (new_started, y, new_state) = inputs, outputs
-            started = projection.load(started, BY_ROW)
-            code = (
-                lax.full_like(started, CONTINUE)
-                if kinds is None
-                else projection.load(kinds, BY_ROW)
-            )
-            code = jnp.where((code == CONTINUE) & (started == 0), RESET, code)
-            new_started[...] = jnp.where(code == PADDING, started, 1.0)
+            (x, state, started, kinds), (y, new_state) = inputs, outputs
+
+            # One by one, since the copy engine stores no less than 16 bytes.
+            @pl.loop(0, jnp.where(column == 0, jnp.minimum(ROWS, batch - row), 0))
+            def mark_started(i: Array) -> None:
+                is_padding = False if kinds is None else kinds[i] == PADDING
+                new_started[row + i] = jnp.where(is_padding, started[i], 1.0)
+
+            is_fresh = projection.load(started, BY_ROW) == 0
+            code = CONTINUE if kinds is None else projection.load(kinds, BY_ROW)
+            code = jnp.where(is_fresh & (code == CONTINUE), RESET, code)
 
             recurrence = Rglru([projection.spread(carry[0], 1, tile)])
             terms = [(value,) for value in (projection.load(x, MATRIX), *carry[1])]
@@ -130,8 +146,7 @@ def rglru_step(
             return [_tile(ref, row, column, tile) for ref in refs]
 
         inputs = *own(x, state), _row_values(started, row), _row_values(kinds, row)
-        new_started = Stream(outputs[2], (ROWS,), lambda _: (row,), is_written=column == 0)
-        stream_tiles(update, products, 1, inputs, (new_started, *own(*outputs[:2])))
+        stream_tiles(update, products, 1, inputs, own(*outputs[:2]))
 
     return launch(
         kernel,

@@ -25,6 +25,9 @@ from samu_kernels.mosaic.streaming import Stream, stream_tiles
 
 _LANES = plgpu.Layout.WG_STRIDED((THREADS,), vec_size=1)
 _PADDED_ROW = THREADS + 8  # So that the rows of a product fall in different banks.
+_STATE_BYTES = 2 * THREADS * 4
+# Of a block's 227 KiB, what the writes, the controls and the barriers leave.
+_SHARED_BYTES = 222 * 1024 - 2 * ROWS * _PADDED_ROW * 4
 
 
 def samu_prefill(
@@ -40,7 +43,9 @@ def samu_prefill(
     """Returns the outputs and the final state. `kinds` is None if every token continues."""
     (batch, time, features), modes = xs.shape, len(parameters.nu_log)
     length = min(time, ROWS)  # A sequence's tokens in a tile.
-    sequences, tiles = min(batch, ROWS // length), pl.cdiv(time, ROWS)
+    room = (_SHARED_BYTES - projection.least_shared_bytes(features, THREADS)) // _STATE_BYTES
+    sequences, tiles = min(batch, ROWS // length, room), pl.cdiv(time, ROWS)
+    product_bytes = _SHARED_BYTES - sequences * _STATE_BYTES
 
     def kernel(coordinates: Sequence[Array], operands: Any, outputs: Any) -> None:
         (parameters, xs, initial, kinds), (ys, final) = operands, outputs
@@ -76,7 +81,13 @@ def samu_prefill(
             @pl.loop(0, tiles)
             def _(tile: Array) -> None:
                 products, steering = projection.project_and_steer(
-                    xs, first * time + tile * ROWS, parameters, own, control_scale, interpret
+                    xs,
+                    first * time + tile * ROWS,
+                    parameters,
+                    own,
+                    control_scale,
+                    shared_bytes=product_bytes,
+                    interpret=interpret,
                 )
                 for i, product in enumerate(products):
                     writes[i, :, :THREADS] = product

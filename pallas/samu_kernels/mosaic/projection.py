@@ -19,7 +19,6 @@ MATRIX = plgpu.Layout.WGMMA
 BY_ROW, BY_COLUMN = MATRIX.reduce(1), MATRIX.reduce(0)
 
 _SLAB = 64  # The features whose 128 bytes make one swizzled row.
-_BYTES_IN_FLIGHT = 128 * 1024
 
 
 class Controller(NamedTuple):
@@ -35,6 +34,11 @@ class SamuParameters(NamedTuple):
     theta_log: Any
     gamma_log: Any | None
     controller: Controller | None
+
+
+def least_shared_bytes(features: int, columns: int) -> int:
+    """For the controller's two unit directions, and two stages of the input and two matrices."""
+    return 2 * 4 * features + 2 * 2 * _SLAB * (ROWS + 2 * columns)
 
 
 def load(ref: Ref, layout: Any) -> Array:
@@ -69,12 +73,13 @@ def project(
     columns: pl.Slice,
     directions: Sequence[Ref] = (),
     *,
+    shared_bytes: int,
     interpret: bool,
 ) -> tuple[Number, Number]:
     """Multiplies 64 rows of x, from `corner` on, by some columns of each matrix.
 
     Also returns each row's `[x, 1] @ unit(direction)`. That runs in float32 on the ordinary cores,
-    while the tensor cores work.
+    while the tensor cores work. `shared_bytes` must be at least `least_shared_bytes`.
     """
     features, width = weights[0].shape[0], int(columns.size)
     swizzle = min(128, 2 * width)
@@ -115,7 +120,7 @@ def project(
             lambda: tuple(map(_normalise, directions, units)),
             features // (slabs * _SLAB),
             [streams(slab) for slab in range(slabs)],
-            bytes_in_flight=_BYTES_IN_FLIGHT,
+            bytes_in_flight=shared_bytes - 4 * features * len(directions),
         )
         return tuple(product[...] for product in products), sums
 
@@ -132,22 +137,19 @@ def project_and_steer(
     parameters: SamuParameters,
     modes: pl.Slice,
     control_scale: float,
-    interpret: bool,
+    **options: Any,
 ) -> tuple[Number, Number]:
     """Returns the writes before gamma, and each row's exp(eta), cos(delta) and sin(delta)."""
     controller = parameters.controller
     if controller is None:
         one = zeros((ROWS,), BY_ROW) + 1
-        return project(x, (first_row, 0), parameters.weights, modes, interpret=interpret)[0], (
-            one,
-            one,
-            one - 1,
-        )
+        writes, _ = project(x, (first_row, 0), parameters.weights, modes, **options)
+        return writes, (one, one, one - 1)
     group_size = parameters.nu_log.shape[0] // controller.raw_amplitudes[0].shape[0]
     group = lax.div(modes.start, jnp.int32(group_size))
     directions = [ref.at[:, group] for ref in controller.directions]
     writes, projections = project(
-        x, (first_row, 0), parameters.weights, modes, directions, interpret=interpret
+        x, (first_row, 0), parameters.weights, modes, directions, **options
     )
     radial, phase = map(jnp.tanh, projections)
     radial_gain, phase_gain = (

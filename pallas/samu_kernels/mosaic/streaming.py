@@ -1,7 +1,6 @@
 """Streams tiles through shared memory, for kernels that keep their state in registers."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -26,14 +25,13 @@ Carry = TypeVar("Carry")
 class Stream:
     """An array in global memory that is read or written one tile at a time.
 
-    A tile may overhang the array: the copy engine reads zeros there, and writes nothing.
+    A tile may overhang the array's first axis. It reads as zeros there, and that is not stored.
     """
 
     ref: Ref
     tile: tuple[int, ...]
     corner: Callable[[Array], tuple[Array | int, ...]]  # Of a step's tile, in the array.
     transforms: tuple[Any, ...] = ()
-    is_written: Array | bool = True  # Of any output but the last: whether this block writes it.
 
     @property
     def bytes(self) -> int:
@@ -43,10 +41,33 @@ class Stream:
         check_alignment(self.tile, self.ref.dtype, self.transforms)
         return shared((count, *self.tile), self.ref.dtype, self.transforms)
 
-    def window(self, step: Array) -> Ref:
+    def load(self, step: Array, slot: Ref, loaded: Ref) -> None:
+        plgpu.copy_gmem_to_smem(self._window(step, self.tile), slot, loaded)
+
+    def store(self, step: Array, slot: Ref, is_last: bool) -> None:
+        """Mosaic GPU clips a contiguous store only at the whole buffer's end, not a sequence's.
+
+        So a ragged tile gets a copy of its own size. A step's stores are one group, or none.
+        """
+        first, rows = jnp.int32(0) + self.corner(step)[0], self.tile[0]
+        whole = self.ref.shape[0] // rows * rows
+        ragged = self.ref.shape[0] - whole
+
+        def copy(count: int) -> None:
+            window = self._window(step, (count, *self.tile[1:]))
+            plgpu.copy_smem_to_gmem(slot.at[:count], window, commit_group=is_last)
+
+        if whole:
+            pl.when(first < whole)(lambda: copy(rows))
+        if ragged:
+            pl.when(first == whole)(lambda: copy(ragged))
+        if is_last:  # With no new group to count, the next wait would miss the last one.
+            pl.when(first >= self.ref.shape[0])(lambda: plgpu.wait_smem_to_gmem(0))
+
+    def _window(self, step: Array, shape: tuple[int, ...]) -> Ref:
         # Pallas refuses an overhang that it can see, as it can from a Python integer.
         corner = (jnp.int32(0) + start for start in self.corner(step))
-        return self.ref.at[*map(pl.ds, corner, self.tile)]
+        return self.ref.at[*map(pl.ds, corner, shape)]
 
 
 def stream_tiles(
@@ -71,7 +92,7 @@ def stream_tiles(
     def run(loaded: Ref, input_slots: list[Ref], output_slots: list[Ref]) -> Carry:
         def fetch(step: Array, stage: Array) -> None:
             for source, slots in zip(sources, input_slots, strict=True):
-                plgpu.copy_gmem_to_smem(source.window(step), slots.at[stage], loaded.at[stage])
+                source.load(step, slots.at[stage], loaded.at[stage])
 
         def one_step(step: Array, carry: Carry) -> Carry:
             stage, output_stage = (lax.rem(step, jnp.int32(n)) for n in (stages, output_stages))
@@ -88,8 +109,7 @@ def stream_tiles(
             )
             barrier()
             for sink, tile in zip(sinks, output_tiles, strict=True):
-                copy = functools.partial(plgpu.copy_smem_to_gmem, tile, sink.window(step))
-                pl.when(sink.is_written)(functools.partial(copy, commit_group=sink is sinks[-1]))
+                sink.store(step, tile, is_last=sink is sinks[-1])
             if steps > stages:
                 pl.when(step + stages < steps)(lambda: fetch(step + stages, stage))
             return carry
