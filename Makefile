@@ -12,8 +12,8 @@ ORACLES := --no-deps --requirement requirements/oracles.txt
 PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 METADATA := setup.cfg pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: train test test-kernels test-gpu test-huge test-python311 test-newest lint clean
-.PHONY: benchmark benchmark-gpu counters-gpu
+.PHONY: test test-thorough test-kernels test-gpu test-huge test-python311 test-newest
+.PHONY: train lint benchmark benchmark-gpu counters-gpu clean
 
 train: .venv/installed$(EXTRAS)
 	$(BIN)/python train.py $(ARGS)
@@ -21,7 +21,10 @@ train: .venv/installed$(EXTRAS)
 test: .venv/test-tools
 	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 12))' || \
 		echo "This is Python 3.11: the kernel tests need 3.12 or later, and will be skipped."
-	$(BIN)/python $(PYTEST) -m "not (slow_kernel or huge or gpu)" $(ARGS)
+	$(BIN)/python $(PYTEST) -m "not (thorough or slow_kernel or huge or gpu)" $(ARGS)
+
+test-thorough: .venv/test-tools
+	$(BIN)/python $(PYTEST) -m thorough $(ARGS)
 
 # With this many threads, the interpreter can run whole clusters.
 test-kernels: .venvs/kernels/installed

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 
 import chex
@@ -33,11 +34,15 @@ def back_ends(kernels=True, xla=True, recurrences=RECURRENCES):
             implementations.append((f"{name} interpreted", interpreted, pytest.mark.slow_kernel))
             implementations.append((name, ops.Pallas(**settings), pytest.mark.gpu))
         implementations.append(("triton", "triton", pytest.mark.triton))
-    cases = [
-        pytest.param(recurrence, implementation, marks=marks, id=f"{recurrence}-{name}")
-        for recurrence in recurrences
-        for name, implementation, marks in implementations
-    ]
+    cases = []
+    for recurrence, (name, implementation, marks) in itertools.product(
+        recurrences, implementations
+    ):
+        if recurrence == "rglru" and name in ("reference", "associative"):
+            marks = pytest.mark.thorough  # Its gates stand around the same real scan in all three.
+        cases.append(
+            pytest.param(recurrence, implementation, marks=marks, id=f"{recurrence}-{name}")
+        )
     return pytest.mark.parametrize(("recurrence", "implementation"), cases)
 
 

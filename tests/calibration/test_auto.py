@@ -120,7 +120,7 @@ def test_with_no_record_the_command_is_suggested_once(record, caplog):
     assert caplog.text.count("samu-calibrate") == 1
 
 
-@pytest.mark.kernel
+@pytest.mark.slow_kernel
 def test_auto_runs_the_winner_for_inference_or_for_training(record):
     workload = Workload("samu", "float32", 4, 24, 256)
     record.save(trials(workload, {"xla": 9, SERIAL: 1}, training=False))

@@ -32,7 +32,15 @@ def ramps(folder, regression=False, **settings):
 
 @pytest.mark.parametrize(
     ("cell", "dtype"),
-    [*((name, "float32") for name in CELLS if name != "samu"), ("samu", "bfloat16")],
+    [
+        ("samu", "bfloat16"),
+        ("rglru", "float32"),
+        *(
+            pytest.param(name, "float32", marks=pytest.mark.thorough)
+            for name in CELLS
+            if name not in ("samu", "rglru")
+        ),
+    ],
 )
 def test_every_cell_learns_what_only_order_tells(tmp_path, cell, dtype):
     config = ramps(tmp_path, model__cell=cell, model__dtype=dtype, model__state_size=12)

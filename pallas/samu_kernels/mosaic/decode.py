@@ -62,7 +62,7 @@ def samu_step(
             write = arithmetic.times((gamma,), carry[1])
             controls = [projection.spread(v, 0, tile) for v in carry[2]]
             kind = _kind(None if kinds is None else projection.load(kinds, BY_ROW), tile)
-            token = Samu(constants).token(kind, [write], (write[0], *controls))
+            token = Samu(constants).token(kind, [write], (jnp.float32(CONTINUE), *controls))
             state = token.advance(tuple(projection.load(part, MATRIX) for part in state))
             for i, y in enumerate(kind.zero_padding(state)):
                 new_state[i][...] = state[i]

@@ -70,16 +70,15 @@ def samu_prefill(
                 state = recurrence.token(kind, [tuple(write)], (code, *steering)).advance(state)
 
                 @pl.when(exists)
-                def _() -> None:
+                def store_output() -> None:
                     for i, y in enumerate(kind.zero_padding(state)):
-                        ys[sequence, t, i, own] = (jnp.maximum(y, 0) if relu else y).astype(
-                            ys.dtype
-                        )
+                        y = jnp.maximum(y, 0) if relu else y
+                        ys[sequence, t, i, own] = y.astype(ys.dtype)
 
                 return state
 
             @pl.loop(0, tiles)
-            def _(tile: Array) -> None:
+            def one_tile(tile: Array) -> None:
                 products, steering = projection.project_and_steer(
                     xs,
                     first * time + tile * ROWS,
@@ -96,7 +95,7 @@ def samu_prefill(
                 barrier()
 
                 @pl.loop(0, jnp.minimum(sequences, batch - first))
-                def _(s: Array) -> None:
+                def one_sequence(s: Array) -> None:
                     state = lax.fori_loop(
                         0,
                         length,
