@@ -166,10 +166,13 @@ def _to_json(trial: Trial) -> dict[str, Any]:
 
 
 def _read(file: Path) -> list[Trial]:
-    def parse(workload: dict[str, Any], implementation: Any, **rest: Any) -> Trial:
+    def parse(
+        workload: dict[str, Any], implementation: Any, microseconds: Any, **rest: Any
+    ) -> Trial:
         if implementation not in implementations.IMPLEMENTATIONS:
             implementation = Pallas(**implementation)
-        return Trial(Workload(**workload), implementation=implementation, **rest)
+        time = None if microseconds is None else float(microseconds)
+        return Trial(Workload(**workload), implementation=implementation, microseconds=time, **rest)
 
     try:
         return [parse(**entry) for entry in json.loads(file.read_bytes())]

@@ -15,9 +15,15 @@ from samu_kernels.mosaic.joined import stream_states
 from samu_kernels.mosaic.launch import Ref, barrier, shared
 from samu_kernels.mosaic.recurrences import RECURRENCES, Token
 
-# Eight threads share a row, and read it 16 bytes each with no bank conflict.
-_ROW_SUM_LAYOUT = plgpu.Layout.TILED(
-    plgpu.Tiling(((16, 32), (4, 32), (4,))), warp_dims=(-5,), lane_dims=(-3, -2), vector_dim=-1
+# A run's terms of the controls' gradients are two rows for each token. Mosaic GPU stores their sums
+# only as a whole cache line, so a run of 8 tokens leaves half of the rows unused.
+_TERM_ROWS = 32
+_ROW_PADDING = 16  # Puts neighbouring rows in different banks.
+_ROW_SUM_LAYOUT = plgpu.Layout.TILED(  # Four threads share a row, and read 16 bytes each.
+    plgpu.Tiling(((_TERM_ROWS, 16), (8, 16), (4,))),
+    warp_dims=(-5,),
+    lane_dims=(-3, -2),
+    vector_dim=-1,
 )
 
 
@@ -92,7 +98,7 @@ def backward(plan: Plan, scan: Scan, entries: Array, d_states: Array, d_final: A
                     elif is_steered:
                         block.store(d.controls.at[first + k], slopes.controls)
                 if terms is not None:
-                    _sum_rows(terms, d.controls.at[block.column, pl.ds(2 * first, 2 * run_length)])
+                    _sum_rows(terms, d.controls.at[block.column, block.tile(step) * runs + run])
                 return from_future, d_constants
 
             return lax.fori_loop(0, runs, one_run, carry)
@@ -110,11 +116,12 @@ def backward(plan: Plan, scan: Scan, entries: Array, d_states: Array, d_final: A
             block.store(d.constants.at[block.split], d_constants)
 
     def kernel_with_terms(block: Block, operands: Any, outputs: Any) -> None:
-        terms = shared((2 * run_length, variant.lane_tile), jnp.float32)
-        pl.run_scoped(lambda terms: kernel(block, operands, outputs, terms), terms)
+        terms = shared((_TERM_ROWS, block.width + _ROW_PADDING), jnp.float32)
+        pl.run_scoped(lambda ref: kernel(block, operands, outputs, ref.at[:, : block.width]), terms)
 
     columns = lanes // variant.lane_tile
-    control_shape = (columns, 2 * plan.time) if sums_controls else (plan.time, 2, lanes)
+    sums_shape = columns, plan.time // run_length, _TERM_ROWS
+    control_shape = sums_shape if sums_controls else (plan.time, 2, lanes)
     gradients = Gradients(
         tuple(map(like, scan.tokens)),
         float32(batch, *control_shape) if is_steered else None,
@@ -126,7 +133,8 @@ def backward(plan: Plan, scan: Scan, entries: Array, d_states: Array, d_final: A
     body, name = kernel_with_terms if sums_controls else kernel, f"{variant.recurrence}_backward"
     d, _ = launch_blocks(body, name, plan, scan, operands, outputs, reverse=True)
     if sums_controls:
-        d = d._replace(controls=jnp.moveaxis(d.controls.reshape(batch, columns, -1, 2), 1, -1))
+        sums = d.controls[..., : 2 * run_length].reshape(batch, columns, -1, 2)
+        d = d._replace(controls=jnp.moveaxis(sums, 1, -1))
     return d._replace(controls=d.controls[:, :time]) if is_steered else d
 
 
