@@ -42,7 +42,7 @@ def calibrate(
 
 
 def calibrate_if_new(workloads: Sequence[Workload]) -> None:
-    """Calibrates the workloads that this GPU's record doesn't hold in full. Needs no GPU."""
+    """Calibrates the workloads that this GPU's record doesn't hold in full, if there is a GPU."""
     if not records.can_calibrate():
         return
     tried = {trial[:4] for trial in records.load()}

@@ -79,11 +79,8 @@ class _ModalCell(LinearCell):
 
     @nn.nowrap
     def _mode_parameters(self, features: int) -> Parameters:
-        vector, matrix, normal = (
-            (self.modes,),
-            (features, self.modes),
-            nn.initializers.lecun_normal(),
-        )
+        vector, matrix = (self.modes,), (features, self.modes)
+        normal = nn.initializers.lecun_normal()
         starts = {
             "nu_log": (_ring_init(self.r_min, self.r_max), vector),
             "theta_log": (_phase_init(self.max_phase), vector),
@@ -94,9 +91,8 @@ class _ModalCell(LinearCell):
             name: self.param(name, *start, self.param_dtype) for name, start in starts.items()
         }
         if self.gamma == "learned":
-            nu = jnp.exp(
-                params["nu_log"].astype(arguments.state_dtype(self.dtype, self.param_dtype))
-            )
+            wide = arguments.state_dtype(self.dtype, self.param_dtype)
+            nu = jnp.exp(params["nu_log"].astype(wide))
             start = jnp.log(input_gain(nu)).astype(self.param_dtype)
             params["gamma_log"] = self.param("gamma_log", lambda _: start)
         return params
