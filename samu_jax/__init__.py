@@ -5,6 +5,8 @@ from samu_jax.cells import (
     RNN,
     Bidirectional,
     LinearCell,
+    RealTime,
+    RealTimeCarry,
     RGLRUCarry,
     RGLRUCell,
     RTUCell,
@@ -20,6 +22,8 @@ __all__ = [
     "RGLRUCarry",
     "RGLRUCell",
     "RTUCell",
+    "RealTime",
+    "RealTimeCarry",
     "SAMUCell",
     "ops",
 ]

@@ -1,8 +1,19 @@
 """Flax cells, and the layers that run them over time."""
 
 from samu_jax.cells.base import LinearCell
+from samu_jax.cells.real_time import RealTime, RealTimeCarry
 from samu_jax.cells.rglru import RGLRUCarry, RGLRUCell
 from samu_jax.cells.rnn import RNN, Bidirectional
 from samu_jax.cells.samu import RTUCell, SAMUCell
 
-__all__ = ["RNN", "Bidirectional", "LinearCell", "RGLRUCarry", "RGLRUCell", "RTUCell", "SAMUCell"]
+__all__ = [
+    "RNN",
+    "Bidirectional",
+    "LinearCell",
+    "RGLRUCarry",
+    "RGLRUCell",
+    "RTUCell",
+    "RealTime",
+    "RealTimeCarry",
+    "SAMUCell",
+]

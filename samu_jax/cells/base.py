@@ -1,4 +1,4 @@
-"""What all linear recurrent cells share."""
+"""What all cells with a fast scan share."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -9,16 +9,115 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 from jaxtyping import Array, Bool, Float
 
+from samu_jax.cells.tracers import Parameters, Tracer
 from samu_jax.ops import Implementation, arguments
 
 Carry = Any
 
 
-class LinearCell(nn.RNNCellBase):
+class ScanningCell(nn.RNNCellBase):
     """A Flax cell that can also take a whole sequence at once, with resets and padding.
 
-    A subclass gives `state_size` and `_sequence`. A step is a sequence of length 1, so the two
-    cannot disagree.
+    A subclass gives `initialize_carry` and `_sequence`. A step is a sequence of length 1, so the
+    two cannot disagree.
+    """
+
+    side_inputs: ClassVar[tuple[str, ...]] = ()  # What the cell takes beside the input.
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+    def __call__(
+        self,
+        carry: Carry,
+        x: Float[Array, "*batch features"],
+        *,
+        reset: Bool[Array, "*batch"] | None = None,
+        mask: Bool[Array, "*batch"] | None = None,
+        **side_inputs: Float[Array, "*batch _"] | None,
+    ) -> tuple[Carry, Float[Array, "*batch outputs"]]:
+        """Takes one token: `scan` with no time axis."""
+        arguments.check_axes("the input", x, "features")
+        batch = jnp.shape(x)[:-1]
+        carry, ys = self._run(carry, x, batch, reset, mask, side_inputs)
+        return carry, ys[..., 0, :]
+
+    def scan(
+        self,
+        carry: Carry,
+        xs: Float[Array, "*batch time features"],
+        *,
+        reset: Bool[Array, "*batch time"] | None = None,
+        mask: Bool[Array, "*batch time"] | None = None,
+        **side_inputs: Float[Array, "*batch time _"] | None,
+    ) -> tuple[Carry, Float[Array, "*batch time outputs"]]:
+        """Takes a sequence, and returns the final carry and each token's output.
+
+        Args:
+            carry: From `initialize_carry`, `carry_from_state` or an earlier call.
+            xs: The inputs.
+            reset: True on a segment's first token, which starts from a fresh carry.
+            mask: False on padding, which leaves the carry as it is and outputs zeros.
+            **side_inputs: Further inputs of each token, such as SAMU's `selector`.
+        """
+        arguments.check_axes("the input", xs, "time", "features")
+        return self._run(carry, xs, jnp.shape(xs)[:-2], reset, mask, side_inputs)
+
+    def _sequence(
+        self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None, **sides: Array
+    ) -> tuple[Carry, Array]:
+        """`scan`, on checked arguments whose padding is zero."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def _check_inputs(self, x: Array, **sides: Array) -> None:
+        """Raises an error if the cell cannot take these inputs."""
+        if unknown := sides.keys() - set(self.side_inputs):
+            raise TypeError(f"{type(self).__name__} takes no {min(unknown)}")
+
+    @nn.nowrap
+    def _run(
+        self,
+        carry: Carry,
+        x: Array,
+        batch: tuple[int, ...],
+        reset: Array | None,
+        mask: Array | None,
+        side_inputs: dict[str, Array | None],
+    ) -> tuple[Carry, Array]:
+        x = jnp.asarray(x)
+        if jnp.iscomplexobj(x):
+            raise ValueError(f"the input has dtype {x.dtype}, but must be real")
+        reset, mask = arguments.token_flags(reset, mask, x.shape[:-1])
+        sides = {name: jnp.asarray(side) for name, side in side_inputs.items() if side is not None}
+        for name, side in sides.items():
+            arguments.check_side_input(name, side, x.shape)
+        self._check_inputs(x, **sides)
+        no_key: Any = None
+        arguments.check_carry(carry, self.initialize_carry(no_key, (*batch, x.shape[-1])), x.shape)
+
+        x, sides = arguments.zero_padding(mask, (x, sides))
+        if x.ndim == len(batch) + 1:
+            x, sides, reset, mask = arguments.add_time_axis((x, sides, reset, mask), batch)
+        new_carry, ys = self._sequence(carry, x, reset, mask, **sides)
+        # A loop around the cell needs the carry to keep its dtype.
+        new_carry = jax.tree.map(
+            lambda new, old: new.astype(arguments.state_dtype(old)), new_carry, carry
+        )
+        return new_carry, ys
+
+
+def scan_stands_for_step(cell: nn.RNNCellBase) -> bool:
+    """False if there is no `scan`, or a subclass or Flax transform has changed `__call__` alone."""
+    owner = next(c for c in type(cell).__mro__ if {"__call__", "scan"} & vars(c).keys())
+    return isinstance(cell, ScanningCell) and "scan" in vars(owner)
+
+
+class LinearCell(ScanningCell):
+    """A linear recurrent cell.
+
+    A subclass gives `state_size`, `parameters` and `equations`, and for `RealTime` a `tracer`.
 
     Attributes:
         dtype: The dtype of the outputs and of the matrix products; by default that of the inputs
@@ -32,16 +131,26 @@ class LinearCell(nn.RNNCellBase):
     param_dtype: Dtype = jnp.float32
     implementation: Implementation = "auto"
 
-    side_inputs: ClassVar[tuple[str, ...]] = ()  # What `_sequence` takes beside the input.
-
     @property
     def state_size(self) -> int:
         """The real scalars of state that one sequence carries."""
         raise NotImplementedError
 
-    @property
-    def num_feature_axes(self) -> int:
-        return 1
+    def parameters(self, features: int) -> Parameters:
+        """Declares the parameters, under `nn.compact`. Each side input's width is a keyword."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def equations(
+        self, params: Parameters, carry: Carry, xs: Array, reset: Array | None, mask: Array | None
+    ) -> tuple[Carry, Array]:
+        """`scan` as a pure function, on checked arguments whose padding is zero."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def tracer(self) -> Tracer:
+        """Returns what keeps the state's derivatives for `RealTime`."""
+        raise TypeError(f"{type(self).__name__} has no tracer, so it cannot learn in real time")
 
     @nn.nowrap
     def initialize_carry(self, rng: Array | None, input_shape: tuple[int, ...]) -> Carry:
@@ -63,85 +172,30 @@ class LinearCell(nn.RNNCellBase):
         """Returns the state that a carry holds."""
         return carry
 
-    def __call__(
-        self,
-        carry: Carry,
-        x: Float[Array, "*batch features"],
-        *,
-        reset: Bool[Array, "*batch"] | None = None,
-        mask: Bool[Array, "*batch"] | None = None,
-        **side_inputs: Float[Array, "*batch _"] | None,
-    ) -> tuple[Carry, Float[Array, "*batch state"]]:
-        """Takes one token: `scan` with no time axis."""
-        arguments.check_axes("the input", x, "features")
-        batch = jnp.shape(x)[:-1]
-        carry, ys = self._run(carry, x, batch, reset, mask, side_inputs)
-        return carry, ys[..., 0, :]
-
-    def scan(
-        self,
-        carry: Carry,
-        xs: Float[Array, "*batch time features"],
-        *,
-        reset: Bool[Array, "*batch time"] | None = None,
-        mask: Bool[Array, "*batch time"] | None = None,
-        **side_inputs: Float[Array, "*batch time _"] | None,
-    ) -> tuple[Carry, Float[Array, "*batch time state"]]:
-        """Takes a sequence, and returns the final carry and each token's output.
-
-        Args:
-            carry: From `initialize_carry`, `carry_from_state` or an earlier call.
-            xs: The inputs.
-            reset: True on a segment's first token, which starts from a fresh carry.
-            mask: False on padding, which leaves the carry as it is and outputs zeros.
-            **side_inputs: Further inputs of each token, such as SAMU's `selector`.
-        """
-        arguments.check_axes("the input", xs, "time", "features")
-        return self._run(carry, xs, jnp.shape(xs)[:-2], reset, mask, side_inputs)
-
-    def _sequence(
-        self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None
-    ) -> tuple[Carry, Array]:
-        """The cell's equations, on checked arguments whose padding is zero."""
-        raise NotImplementedError
+    @nn.nowrap
+    def replace_state(self, carry: Carry, state: Float[Array, "*batch state"]) -> Carry:
+        """Returns `carry` with another state, and as fresh as it was."""
+        return state
 
     @nn.nowrap
-    def _check_features(self, x: Array) -> None:
-        """Raises a ValueError if the cell cannot take this many features."""
-
-    @nn.nowrap
-    def _run(
-        self,
-        carry: Carry,
-        x: Array,
-        batch: tuple[int, ...],
-        reset: Array | None,
-        mask: Array | None,
-        side_inputs: dict[str, Array | None],
-    ) -> tuple[Carry, Array]:
-        x = jnp.asarray(x)
-        if jnp.iscomplexobj(x):
-            raise ValueError(f"the input has dtype {x.dtype}, but must be real")
-        arguments.check_carry(carry, self.initialize_carry(None, (*batch, x.shape[-1])), x.shape)
-        reset, mask = arguments.token_flags(reset, mask, x.shape[:-1])
-        sides = {name: jnp.asarray(side) for name, side in side_inputs.items() if side is not None}
-        for name, side in sides.items():
-            if name not in self.side_inputs:
-                raise TypeError(f"{type(self).__name__} takes no {name}")
-            arguments.check_side_input(name, side, x.shape)
-        self._check_features(x, **sides)
-
-        x, sides = arguments.zero_padding(mask, (x, sides))
-        if x.ndim == len(batch) + 1:
-            x, sides, reset, mask = arguments.add_time_axis((x, sides, reset, mask), batch)
-        new_carry, ys = self._sequence(carry, x, reset, mask, **sides)
-        # A loop around the cell needs the carry to keep its dtype.
-        new_carry = jax.tree.map(
-            lambda new, old: new.astype(arguments.state_dtype(old)), new_carry, carry
-        )
-        return new_carry, ys
-
-    @nn.nowrap
-    def _output_dtype(self, *operands: Array) -> Dtype:
+    def output_dtype(self, *operands: Array) -> Dtype:
+        """Returns `dtype`, or else that of the operands together."""
         with jax.numpy_dtype_promotion("standard"):
             return nn.dtypes.canonicalize_dtype(*operands, dtype=self.dtype)
+
+    @nn.nowrap
+    def _check_rows(self, name: str, value: Array, matrix: str, bias_rows: int = 0) -> None:
+        """Raises a ValueError unless `value` can multiply the parameter, if that exists yet."""
+        if self.has_variable("params", matrix):
+            rows = jnp.shape(nn.unbox(self.get_variable("params", matrix)))[0]
+            expected = (*value.shape[:-1], rows - bias_rows)
+            arguments.check_shape(name, value, expected, f"for the parameter {matrix}")
+
+    @nn.nowrap
+    def _parameters_for(self, xs: Array, **sides: Array) -> Parameters:
+        return self.parameters(xs.shape[-1], **{k: side.shape[-1] for k, side in sides.items()})
+
+    def _sequence(
+        self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None, **sides: Array
+    ) -> tuple[Carry, Array]:
+        return self.equations(self._parameters_for(xs, **sides), carry, xs, reset, mask, **sides)

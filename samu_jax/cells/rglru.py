@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from samu_jax import ops
 from samu_jax.cells.base import LinearCell
+from samu_jax.cells.tracers import ChannelTracer, Parameters
 from samu_jax.ops import arguments, fused
 from samu_jax.ops.rglru import with_first_tokens
 
@@ -56,6 +57,13 @@ def _logits(x: Array, w: Array, b: Array) -> Array:
         # arithmetic into those transposes, and the whole cell takes twice as long.
         y = lax.optimization_barrier(y)
     return y + lax.broadcast_to_rank(b.astype(x.dtype).ravel(), y.ndim)
+
+
+def _columns(params: Parameters) -> Array:
+    rows = [params["a_param"]]
+    for name in _GATES:
+        rows += [lax.collapse(params[name]["w"].swapaxes(0, 1), 1), params[name]["b"].ravel()]
+    return jnp.vstack(rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,19 +144,37 @@ class RGLRUCell(LinearCell):
         return carry.state
 
     @nn.nowrap
-    def _check_features(self, x: Array) -> None:
+    def replace_state(self, carry: RGLRUCarry, state: Array) -> RGLRUCarry:
+        return carry._replace(state=state)
+
+    @nn.nowrap
+    def tracer(self) -> ChannelTracer:
+        return ChannelTracer(self, _columns)
+
+    @nn.nowrap
+    def _check_inputs(self, x: Array, **sides: Array) -> None:
+        super()._check_inputs(x, **sides)
         arguments.check_shape("the input", x, (*x.shape[:-1], self.features), "for this cell")
 
     @nn.compact
-    def _sequence(
-        self, carry: RGLRUCarry, xs: Array, reset: Array | None, mask: Array | None
-    ) -> tuple[RGLRUCarry, Array]:
-        params: dict[str, Any] = {
+    def parameters(self, features: int) -> Parameters:
+        params: Parameters = {
             "a_param": self.param("a_param", _a_param_init, (self.features,), self.param_dtype)
         }
         for name in _GATES:
             params[name] = _Gate(self.num_blocks, self.param_dtype, name=name)(self.features)
-        dtype = self._output_dtype(xs, params["a_param"])
+        return params
+
+    @nn.nowrap
+    def equations(
+        self,
+        params: Parameters,
+        carry: RGLRUCarry,
+        xs: Array,
+        reset: Array | None,
+        mask: Array | None,
+    ) -> tuple[RGLRUCarry, Array]:
+        dtype = self.output_dtype(xs, params["a_param"])
         return fused.run_cell(
             "rglru_cell",
             self.implementation,

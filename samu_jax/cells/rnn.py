@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax.linen.recurrent import flip_sequences
 from jax import Array, lax
 
-from samu_jax.cells.base import Carry, LinearCell
+from samu_jax.cells.base import Carry, scan_stands_for_step
 from samu_jax.ops import arguments
 
 
@@ -26,16 +26,10 @@ def _resets_backwards(reset: Array, mask: Array | None) -> Array:
     return jnp.concatenate([jnp.zeros_like(reset[..., :1]), reset[..., :-1]], axis)
 
 
-def _scan_stands_for_step(cell_class: type) -> bool:
-    """False if a subclass or a Flax transform has changed `__call__` and left `scan` behind."""
-    owner = next(c for c in cell_class.__mro__ if {"__call__", "scan"} & vars(c).keys())
-    return "scan" in vars(owner)
-
-
 class RNN(nn.RNN):
     """Runs a cell over a sequence, as `flax.linen.RNN` does, with the same parameter tree.
 
-    A `LinearCell` takes the whole sequence in one scan. Any other Flax cell, such as `GRUCell`,
+    This library's cells take the whole sequence in one scan. Any other, such as Flax's `GRUCell`,
     is stepped, and gets the same resets and masks. Unlike Flax's layer, this one outputs zeros
     on padding, and a sequence of length 0 keeps its first carry.
 
@@ -103,7 +97,7 @@ class RNN(nn.RNN):
         fresh = self.cell.initialize_carry(key, (*batch, *inputs.shape[axis + 1 :]))
         carry = fresh if initial_carry is None else initial_carry
         sides = {} if selector is None else {"selector": selector}
-        if isinstance(self.cell, LinearCell) and _scan_stands_for_step(type(self.cell)):
+        if scan_stands_for_step(self.cell):
             carry, outputs = self.cell.scan(carry, inputs, reset=reset, mask=mask, **sides)
         else:
             arguments.check_carry(carry, fresh, inputs.shape)

@@ -13,7 +13,9 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from samu_jax.cells.base import LinearCell
-from samu_jax.cells.samu_equations import SIGNALS, Parameters, SamuEquations, input_gain
+from samu_jax.cells.samu_equations import SIGNALS, SamuEquations, input_gain
+from samu_jax.cells.samu_tracer import ModalTracer
+from samu_jax.cells.tracers import Parameters
 from samu_jax.ops import arguments, fused
 
 
@@ -67,15 +69,18 @@ class _ModalCell(LinearCell):
         return 2 * self.modes
 
     @nn.nowrap
-    def _check_features(self, x: Array) -> None:
-        self._check_rows("the input", x, "wx1")
+    def tracer(self) -> ModalTracer:
+        return ModalTracer(self._controller()[1], self.implementation)
 
     @nn.nowrap
-    def _check_rows(self, name: str, value: Array, matrix: str, bias_rows: int = 0) -> None:
-        if self.has_variable("params", matrix):
-            rows = jnp.shape(nn.unbox(self.get_variable("params", matrix)))[0]
-            expected = (*value.shape[:-1], rows - bias_rows)
-            arguments.check_shape(name, value, expected, f"for the parameter {matrix}")
+    def _controller(self) -> tuple[int, float | None]:
+        """The groups, and the bound on their controls if there are any."""
+        return 1, None
+
+    @nn.nowrap
+    def _check_inputs(self, x: Array, **sides: Array) -> None:
+        super()._check_inputs(x, **sides)
+        self._check_rows("the input", x, "wx1")
 
     @nn.nowrap
     def _mode_parameters(self, features: int) -> Parameters:
@@ -98,7 +103,7 @@ class _ModalCell(LinearCell):
         return params
 
     @nn.nowrap
-    def _steered_sequence(
+    def equations(
         self,
         params: Parameters,
         carry: Array,
@@ -106,11 +111,10 @@ class _ModalCell(LinearCell):
         reset: Array | None,
         mask: Array | None,
         selector: Array | None = None,
-        groups: int = 1,
-        control_scale: float = 0.0,
     ) -> tuple[Array, Array]:
-        """With no controller among the parameters, it is the RTU."""
-        dtype = self._output_dtype(xs, params["wx1"])
+        groups, bound = self._controller()
+        control_scale = 0.0 if bound is None else bound
+        dtype = self.output_dtype(xs, params["wx1"])
         relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
         equations = SamuEquations(dtype, control_scale, relu, self.implementation)
         ruled_out = None if selector is None else "the selector must be the input"
@@ -145,10 +149,8 @@ class RTUCell(_ModalCell):
     """
 
     @nn.compact
-    def _sequence(
-        self, carry: Array, xs: Array, reset: Array | None, mask: Array | None
-    ) -> tuple[Array, Array]:
-        return self._steered_sequence(self._mode_parameters(xs.shape[-1]), carry, xs, reset, mask)
+    def parameters(self, features: int) -> Parameters:
+        return self._mode_parameters(features)
 
 
 class SAMUCell(_ModalCell):
@@ -198,30 +200,24 @@ class SAMUCell(_ModalCell):
         super().__post_init__()
 
     @nn.compact
-    def _sequence(
-        self,
-        carry: Array,
-        xs: Array,
-        reset: Array | None,
-        mask: Array | None,
-        selector: Array | None = None,
-    ) -> tuple[Array, Array]:
-        params = self._controller_parameters((xs if selector is None else selector).shape[-1])
-        params |= self._mode_parameters(xs.shape[-1])
-        scale = self.modes**-0.5 if self.control_scale is None else self.control_scale
-        return self._steered_sequence(params, carry, xs, reset, mask, selector, self.groups, scale)
-
-    @nn.nowrap
-    def _check_features(self, x: Array, selector: Array | None = None) -> None:
-        super()._check_features(x)
-        name = "the input, serving as the selector," if selector is None else "selector"
-        self._check_rows(name, x if selector is None else selector, "phase_direction", bias_rows=1)
-
-    @nn.nowrap
-    def _controller_parameters(self, features: int) -> Parameters:
+    def parameters(self, features: int, selector: int | None = None) -> Parameters:
         normal, zeros = nn.initializers.normal(1.0), nn.initializers.zeros
+        rows = (features if selector is None else selector) + 1
         starts: dict[str, tuple] = {
-            f"{signal}_direction": (normal, (features + 1, self.groups)) for signal in SIGNALS
+            f"{signal}_direction": (normal, (rows, self.groups)) for signal in SIGNALS
         }
         starts |= {f"raw_{signal}_amplitude": (zeros, (self.groups,)) for signal in SIGNALS}
-        return {name: self.param(name, *start, self.param_dtype) for name, start in starts.items()}
+        params = {
+            name: self.param(name, *start, self.param_dtype) for name, start in starts.items()
+        }
+        return params | self._mode_parameters(features)
+
+    @nn.nowrap
+    def _controller(self) -> tuple[int, float]:
+        return self.groups, self.modes**-0.5 if self.control_scale is None else self.control_scale
+
+    @nn.nowrap
+    def _check_inputs(self, x: Array, **sides: Array) -> None:
+        super()._check_inputs(x, **sides)
+        name = "selector" if sides else "the input, serving as the selector,"
+        self._check_rows(name, sides.get("selector", x), "phase_direction", bias_rows=1)

@@ -1,6 +1,8 @@
 """Models that are built around any of the cells."""
 
+from samu_jax.models.agent import Agent
 from samu_jax.models.registry import CELLS, CellSpec
 from samu_jax.models.series import SeriesModel
+from samu_jax.models.stream import StreamModel
 
-__all__ = ["CELLS", "CellSpec", "SeriesModel"]
+__all__ = ["CELLS", "Agent", "CellSpec", "SeriesModel", "StreamModel"]

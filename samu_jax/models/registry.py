@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 
 from samu_jax import ops
-from samu_jax.cells import RGLRUCell, RTUCell, SAMUCell
+from samu_jax.cells import RealTime, RGLRUCell, RTUCell, SAMUCell
+from samu_jax.models.memoryless import MemorylessCell
 from samu_jax.ops.implementations import checked
 from samu_jax.ops.records import Workload
 
@@ -38,16 +39,36 @@ class CellSpec:
         if self.state_size % CELLS[self.cell].reals_per_unit:
             raise ValueError(f"state_size is {self.state_size}, but must be even for {self.cell}")
         self.build()  # The cell checks its own settings.
-        if CELLS[self.cell].recurrence:
+        if self.is_linear:
             checked(self.implementation)
         elif self.implementation != "auto":
-            raise ValueError(f"implementation must be 'auto' for Flax's own cell {self.cell!r}")
+            raise ValueError(f"implementation must be 'auto' for {self.cell!r}, which has no scan")
 
     def build(self, name: str | None = None) -> nn.RNNCellBase:
         entry = CELLS[self.cell]
         size = self.state_size // entry.reals_per_unit
         settings = {setting: getattr(self, setting) for setting in entry.settings}
         return entry.cell_class(size, dtype=jnp.dtype(self.dtype), name=name, **settings)
+
+    def build_real_time(
+        self, name: str | None = None, selector_features: int | None = None
+    ) -> RealTime:
+        cell: Any = self.build(name)
+        return RealTime(cell, selector_features)
+
+    def for_init(self) -> "CellSpec":
+        """A cell with the same parameters, for which no kernel has to be built."""
+        if self.implementation == "auto":
+            return self
+        return dataclasses.replace(self, implementation="reference")
+
+    @property
+    def is_linear(self) -> bool:
+        return CELLS[self.cell].recurrence is not None
+
+    @property
+    def takes_selector(self) -> bool:
+        return "selector" in getattr(CELLS[self.cell].cell_class, "side_inputs", ())
 
     @property
     def input_size(self) -> int | None:
@@ -57,7 +78,7 @@ class CellSpec:
     @property
     def state_bytes(self) -> int:
         """One sequence's state, which is float32 whatever `dtype` is."""
-        return 4 * self.state_size
+        return 0 if self.cell == "none" else 4 * self.state_size
 
     def workloads(self, batch: int, time: int) -> list[Workload]:
         """The scan that `auto` has to choose for, on inputs of this shape, if there is one."""
@@ -97,4 +118,5 @@ CELLS: dict[str, CellEntry] = {
     "gru": CellEntry(nn.GRUCell),
     "lstm": CellEntry(nn.OptimizedLSTMCell, 2),
     "rnn": CellEntry(nn.SimpleCell),
+    "none": CellEntry(MemorylessCell),
 }

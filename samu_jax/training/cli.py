@@ -10,9 +10,15 @@ from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
 from samu_jax.training.config import load_config, settings_of
-from samu_jax.training.loop import NonFiniteError, evaluate, train
+from samu_jax.training.evaluation import OPTIONS, evaluate
+from samu_jax.training.loop import NonFiniteError, train
 
-_DEFINERS = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
+_DEFINERS: dict[type, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
 
 
 def train_main() -> None:
@@ -43,16 +49,16 @@ def eval_main() -> None:
     def run(argv: list[str]) -> dict[str, Any]:
         values = flags.FlagValues()
         flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
-        flags.DEFINE_string(
-            "data", None, "A .ts file; by default the run's test file.", flag_values=values
-        )
+        for option in OPTIONS.values():
+            _DEFINERS[option.kind](option.flag, None, option.help, flag_values=values)
         flags.DEFINE_string(
             "implementation", None, "The scan; by default the run's.", flag_values=values
         )
         _parse(argv, values, eval_main.__doc__)
         if not values.workdir:
             raise UserError("name the run's folder with --workdir")
-        return evaluate(values.workdir, values.data, values.implementation)
+        options = {name: values[option.flag].value for name, option in OPTIONS.items()}
+        return evaluate(values.workdir, implementation=values.implementation, **options)
 
     _exit_with(run)
 
@@ -62,7 +68,7 @@ def _define_overrides(config: ConfigDict, values: flags.FlagValues) -> None:
     for key, default in settings_of(config).items():
         parent, _, leaf = key.rpartition(".")
         kind = (config[parent] if parent else config).get_type(leaf)
-        define: Any = _DEFINERS.get(kind, flags.DEFINE_string)
+        define = _DEFINERS.get(kind, flags.DEFINE_string)
         define(f"config.{key}", default, f"({kind.__name__})", flag_values=values)
 
 

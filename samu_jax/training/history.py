@@ -5,6 +5,7 @@ import json
 import os
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from tensorboardX import SummaryWriter
 
@@ -51,23 +52,30 @@ class History:
         self._events.close()
 
 
+def _column(rows: list[Row], name: str) -> np.ndarray:
+    return np.transpose([(row["step"], row[name]) for row in rows if name in row])
+
+
 def _curves(rows: list[Row]) -> bytes:
-    """One panel for the losses, and one for each validation score."""
+    """One panel for the loss and one for each score, with a band for any spread over seeds."""
     names = {name for row in rows for name in row}
-    losses = sorted(names & {"loss", "validation_loss"})
-    scores = sorted(name for name in names - {*losses} if name.startswith("validation_"))
-    panels = {"loss": losses} | {name.replace("_", " "): [name] for name in scores}
+    validated = {name.removeprefix("validation_") for name in names if "validation_" in name}
+    panels = ["loss", *sorted((validated | names & {"return"}) - {"loss"})]
 
     figure = Figure(figsize=(5.5 * len(panels), 3.8), layout="constrained")
-    for index, (title, curves) in enumerate(panels.items(), start=1):
+    for index, score in enumerate(panels, start=1):
+        title = score.replace("_", " ")
         axes = figure.add_subplot(1, len(panels), index, title=title, xlabel="update")
-        for name in curves:
-            steps, values = zip(*((r["step"], r[name]) for r in rows if name in r), strict=True)
-            if name == "loss":
-                axes.plot(steps, values, color="C0", linewidth=0.8, label="training")
-            else:
-                axes.plot(steps, values, color="C1", marker=".", label="validation")
-        if title.endswith("accuracy"):
+        if score in names:
+            steps, values = _column(rows, score)
+            axes.plot(steps, values, color="C0", linewidth=0.8, label="training")
+            if f"{score}_spread" in names:
+                spread = _column(rows, f"{score}_spread")[1]
+                axes.fill_between(steps, values - spread, values + spread, color="C0", alpha=0.2)
+        if score in validated:
+            curve = _column(rows, f"validation_{score}")
+            axes.plot(*curve, color="C1", marker=".", label="validation")
+        if score == "accuracy":
             axes.set_ylim(0, 1.02)
         axes.grid(alpha=0.3)
         axes.legend()

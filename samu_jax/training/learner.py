@@ -1,6 +1,9 @@
-"""What the training loop asks of a task, and the optimiser that tasks share."""
+"""What the training loop asks of a task, and what tasks share."""
 
-from typing import Any, Protocol
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import optax
@@ -8,7 +11,9 @@ from flax.traverse_util import path_aware_map
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
+from samu_jax.models import CellSpec
 from samu_jax.ops.records import Workload
+from samu_jax.training.config import Rule
 
 State = dict[str, Any]  # A pytree of arrays, with the model's parameters under "params".
 Metrics = dict[str, Any]
@@ -44,7 +49,44 @@ class Learner(Protocol):
         ...
 
 
-def learning_rate_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
+class SavedRun(NamedTuple):
+    """A run folder, open for evaluation."""
+
+    path: Path
+    config: ConfigDict
+    metadata: dict[str, Any]
+    restore: Callable[[State], State]  # From the shapes of some parts of the state, those parts
+
+
+class Task(NamedTuple):
+    defaults: Callable[[], ConfigDict]
+    rules: Mapping[str, Rule]  # For the settings that are the task's own
+    learner: Callable[[ConfigDict, int], Learner]  # It also takes the schedule's horizon.
+    evaluate: Callable[..., Metrics]  # It takes a `SavedRun`, and `eval.py`'s options as keywords.
+    files: tuple[str, ...] = ()  # The settings that are paths
+
+
+def cell_spec(config: ConfigDict) -> CellSpec:
+    """The cell that `config.model` describes, if this machine and this task can run it."""
+    try:
+        spec = CellSpec(**{f.name: config.model[f.name] for f in dataclasses.fields(CellSpec)})
+    except ValueError as error:
+        raise UserError(f"config.model: {error}") from error
+    if config.get("credit") == "real_time" and not spec.is_linear:
+        raise UserError(
+            f"config.credit is 'real_time', which needs a linear cell, not {spec.cell!r}"
+        )
+    _check_device(spec.implementation)
+    return spec
+
+
+def linear_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
+    """A linear decay over `horizon` updates, and constant after that."""
+    peak = config.learning_rate
+    return optax.linear_schedule(peak, _FINAL_LEARNING_RATE * peak, horizon)
+
+
+def cosine_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
     """A linear warm-up and a cosine decay over `horizon` updates, and constant after that."""
     warmup, peak = int(config.warmup_fraction * horizon), config.learning_rate
     return optax.warmup_cosine_decay_schedule(
@@ -64,11 +106,21 @@ def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.Gradie
     )
 
 
-def parameter_count(state: State) -> int:
-    return sum(x.size for x in jax.tree.leaves(state["params"]))
+def descend(
+    optimizer: optax.GradientTransformation, state: State, gradients: Any
+) -> tuple[State, Metrics]:
+    """Returns the state with new "params" and "optimizer", and the norms that show divergence."""
+    updates, slots = optimizer.update(gradients, state["optimizer"], state["params"])
+    params = optax.apply_updates(state["params"], updates)
+    norms = {"gradient_norm": optax.tree.norm(gradients), "parameter_norm": optax.tree.norm(params)}
+    return state | {"params": params, "optimizer": slots}, norms
 
 
-def check_device(implementation: str) -> None:
+def parameter_count(params: Any) -> int:
+    return sum(x.size for x in jax.tree.leaves(params))
+
+
+def _check_device(implementation: str) -> None:
     """Refuses a kernel that this machine can lower but not run."""
     device = jax.devices()[0]
     capability = str(getattr(device, "compute_capability", ""))

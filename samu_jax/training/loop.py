@@ -1,4 +1,4 @@
-"""The one training loop, and the evaluation of what it saved."""
+"""The one training loop."""
 
 import contextlib
 import copy
@@ -11,16 +11,15 @@ import jax
 from ml_collections import ConfigDict
 
 import samu_jax
-from samu_jax import calibration, data
+from samu_jax import calibration
 from samu_jax.data.sources import absolute_source
-from samu_jax.errors import UserError
-from samu_jax.training.checkpoints import Checkpoints, open_checkpoints, read_latest
-from samu_jax.training.config import check_config
+from samu_jax.training.checkpoints import Checkpoints, open_checkpoints
+from samu_jax.training.config import settings_of
 from samu_jax.training.history import History
-from samu_jax.training.learner import Learner, State, parameter_count
+from samu_jax.training.learner import Learner, State
 from samu_jax.training.progress import show_progress
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder, new_workdir
-from samu_jax.training.supervised import SeriesLearner, SeriesScorer
+from samu_jax.training.tasks import checked_task
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -33,20 +32,17 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
     """Trains, or resumes training, and returns what it writes to `result.json`.
 
     Args:
-        config: From `load_config` or `series_config`.
+        config: From `load_config`, or a task's defaults such as `series_config()`.
         workdir: The run's folder; by default a new one under `runs/`.
 
     Raises:
         UserError: If the config, the data or the folder is at fault. Nothing has compiled yet.
         NonFiniteError: If the loss, the gradient or the parameters stop being finite.
     """
-    check_config(config)
-    config = copy.deepcopy(config)
-    config.data.train, config.data.test = map(
-        absolute_source, (config.data.train, config.data.test)
-    )
+    task, config, settings = checked_task(config), copy.deepcopy(config), settings_of(config)
+    config.update_from_flattened_dict({key: absolute_source(settings[key]) for key in task.files})
     horizon = RunFolder(workdir).horizon_for(config) if workdir else config.steps
-    learner = SeriesLearner(config, horizon)
+    learner = task.learner(config, horizon)
 
     folder = RunFolder(workdir or new_workdir())
     with (
@@ -61,7 +57,6 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
             "workdir": str(folder.path),
             "step": config.steps,
             **learner.report(state),
-            "parameter_count": parameter_count(state),
             "device": jax.devices()[0].device_kind,
             "versions": {"samu-jax": samu_jax.__version__, **versions},
         }
@@ -104,27 +99,3 @@ def _describe_divergence(step: int, broken: list[str], checkpoints: Checkpoints)
     name, last = "loss" if "loss" in broken else broken[0], checkpoints.latest_step
     kept = f"the checkpoint of step {last} is kept" if last else "no checkpoint had been saved yet"
     return f"the {name.replace('_', ' ')} is not finite at step {step}; {kept}"
-
-
-def evaluate(
-    workdir: str | Path, source: str | Path | None = None, implementation: str | None = None
-) -> dict[str, Any]:
-    """Scores a run's latest checkpoint, and changes nothing in its folder.
-
-    Args:
-        workdir: The run's folder.
-        source: A `.ts` file to score; by default the run's test file.
-        implementation: The scan to use in place of the run's, as on a machine with no GPU.
-    """
-    folder = RunFolder(workdir)
-    record, config = folder.record(), folder.config()
-    check_config(config)
-    config.model.implementation = implementation or config.model.implementation
-    scorer = SeriesScorer.from_metadata(config, record)
-    if not (source := source or config.data.test):
-        raise UserError(f"the run in {folder.path} has no test file: name one with --data")
-    series = scorer.encoding.encode(data.read_series(str(source)))
-
-    shapes = {"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))}
-    step, state = read_latest(folder.checkpoints, shapes)
-    return {"step": step, **scorer.score(state["params"], series, "test")}

@@ -7,6 +7,8 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
+_SHOWN = "loss", "return", "validation_"
+
 
 def format_metrics(metrics: dict[str, float]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
@@ -29,7 +31,7 @@ def show_progress(
     task = bar.add_task("compiling", completed=start, total=total)
 
     def advance(step: int, metrics: dict[str, float], is_milestone: bool) -> None:
-        shown = {k: v for k, v in metrics.items() if k == "loss" or k.startswith("validation_")}
+        shown = {k: v for k, v in metrics.items() if k.startswith(_SHOWN)}
         bar.update(task, completed=step, description=f"loss {metrics['loss']:.4g}")
         if is_milestone:
             console.print(f"step {step}/{total}  {format_metrics(shown)}")

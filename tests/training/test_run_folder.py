@@ -17,7 +17,7 @@ from jobs import contents, metrics_of, saved_state, tiny_config, tiny_flags, wri
 from samu_jax import training
 from samu_jax.errors import UserError
 from samu_jax.training.checkpoints import open_checkpoints
-from samu_jax.training.supervised import SeriesLearner
+from samu_jax.training.tasks.series import SeriesLearner
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,8 @@
 """Classification and regression of time series."""
 
 import dataclasses
+import math
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,37 +14,58 @@ from ml_collections import ConfigDict
 
 from samu_jax import data
 from samu_jax.errors import UserError
-from samu_jax.models import CellSpec, SeriesModel
+from samu_jax.models import SeriesModel
 from samu_jax.ops.records import Workload
 from samu_jax.training import learner
-from samu_jax.training.learner import Metrics, State
+from samu_jax.training.config import FRACTION, Rule, cell_settings, locked
+from samu_jax.training.learner import Metrics, SavedRun, State, Task
+
+
+def series_config() -> ConfigDict:
+    """Returns the defaults for classification and regression; docs/training.md explains them."""
+    return locked(
+        task="series",
+        seed=0,
+        steps=2000,
+        batch_size=32,
+        eval_every=100,
+        checkpoint_every=500,
+        data=dict(train="", test="", validation_fraction=0.1),
+        model=dict(
+            cell_settings(state_size=32, r_min=0.5, r_max=0.99, max_phase=math.pi / 2),
+            width=32,
+            layers=2,
+            bidirectional=True,
+            dropout=0.2,
+        ),
+        optimizer=dict(
+            learning_rate=1e-2,
+            warmup_fraction=0.1,
+            weight_decay=0.05,
+            clip_norm=1.0,
+            label_smoothing=0.1,
+        ),
+    )
+
+
+_RULES: dict[str, Rule] = {
+    "data.train": ("the path of a .ts file", bool),
+    "data.validation_fraction": FRACTION,
+}
 
 
 class SeriesScorer:
     """The model that a config describes, and its scores on encoded series."""
 
     def __init__(self, config: ConfigDict, encoding: data.Encoding) -> None:
-        settings = config.model.to_dict()
-        try:
-            spec = CellSpec(**{f.name: settings.pop(f.name) for f in dataclasses.fields(CellSpec)})
-        except ValueError as error:
-            raise UserError(f"config.model: {error}") from error
-        learner.check_device(spec.implementation)
-        self.model = SeriesModel(spec, encoding.outputs, **settings)
+        shape = {k: config.model[k] for k in ("width", "layers", "bidirectional", "dropout")}
+        self.model = SeriesModel(learner.cell_spec(config), encoding.outputs, **shape)
         self.encoding, self._batch_size = encoding, config.batch_size
         self._predict = jax.jit(lambda params, *x: self.model.apply({"params": params}, *x))
 
-    @classmethod
-    def from_metadata(cls, config: ConfigDict, metadata: dict[str, Any]) -> "SeriesScorer":
-        return cls(config, data.Encoding(**metadata["encoding"]))
-
     def initial_params(self, key: Array) -> Any:
-        # The reference scan makes the same parameters, and needs no kernel to be built.
-        spec = self.model.spec
-        if spec.implementation != "auto":
-            spec = dataclasses.replace(spec, implementation="reference")
         example = jnp.zeros((1, 1, self.encoding.features), jnp.float32), jnp.ones(1, jnp.int32)
-        return self.model.clone(spec=spec).init(key, *example)["params"]
+        return self.model.clone(spec=self.model.spec.for_init()).init(key, *example)["params"]
 
     def score(self, params: Any, series: data.Encoded, split: str) -> Metrics:
         """Returns the loss and the accuracy, or the loss and the RMSE in the targets' own units."""
@@ -81,7 +104,7 @@ class SeriesLearner:
         self._scorer = SeriesScorer(config, encoding)
         self._batch_size = min(config.batch_size, len(train.series))
         self._shape = self._batch_size, self._train.inputs.shape[1]
-        self._schedule = learner.learning_rate_schedule(config.optimizer, horizon)
+        self._schedule = learner.cosine_schedule(config.optimizer, horizon)
         self._optimizer = learner.make_optimizer(config.optimizer, self._schedule)
         self._compiled_update = jax.jit(self._update, donate_argnums=0)
 
@@ -112,20 +135,14 @@ class SeriesLearner:
             **self.validate(state),
             "implementation": self._scorer.model.spec.resolved_implementation(*self._shape),
             "state_bytes": self._scorer.model.state_bytes,
+            "parameter_count": learner.parameter_count(state["params"]),
         }
 
     def _update(self, state: State, batch: data.Encoded, step: Array) -> tuple[State, Metrics]:
         dropout_key = jax.random.fold_in(jax.random.key(self._config.seed), step)
         loss, gradients = jax.value_and_grad(self._loss)(state["params"], batch, dropout_key)
-        updates, optimizer = self._optimizer.update(gradients, state["optimizer"], state["params"])
-        params = optax.apply_updates(state["params"], updates)
-        metrics = {
-            "loss": loss,
-            "gradient_norm": optax.tree.norm(gradients),
-            "parameter_norm": optax.tree.norm(params),
-            "learning_rate": self._schedule(step),
-        }
-        return {"params": params, "optimizer": optimizer}, metrics
+        state, norms = learner.descend(self._optimizer, state, gradients)
+        return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
 
     def _loss(self, params: Any, batch: data.Encoded, dropout_key: Array) -> Array:
         outputs: Any = self._scorer.model.apply(
@@ -140,3 +157,15 @@ class SeriesLearner:
         one_hot = jax.nn.one_hot(batch.targets, outputs.shape[-1])
         targets = optax.smooth_labels(one_hot, self._config.optimizer.label_smoothing)
         return optax.softmax_cross_entropy(outputs, targets).mean()
+
+
+def evaluate(run: SavedRun, *, source: str | Path | None = None) -> Metrics:
+    scorer = SeriesScorer(run.config, data.Encoding(**run.metadata["encoding"]))
+    if not (source := source or run.config.data.test):
+        raise UserError("the run has no test file: name one with --data")
+    series = scorer.encoding.encode(data.read_series(str(source)))
+    state = run.restore({"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))})
+    return scorer.score(state["params"], series, "test")
+
+
+TASK = Task(series_config, _RULES, SeriesLearner, evaluate, ("data.train", "data.test"))

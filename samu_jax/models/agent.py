@@ -1,0 +1,87 @@
+"""A recurrent actor-critic."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from samu_jax.cells import RNN
+from samu_jax.cells.base import Carry
+from samu_jax.envs.base import Actions, Discrete
+from samu_jax.models.policies import Categorical, Gaussian, Policy
+from samu_jax.models.registry import CellSpec
+
+_NEARLY_UNIFORM = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
+
+
+class Agent(nn.Module):
+    """An observation MLP, the cell, and a policy head and a value head.
+
+    SAMU writes the MLP's output, and its controller reads the observation itself.
+    """
+
+    spec: CellSpec
+    actions: Actions
+    observation_size: int
+    width: int
+    real_time: bool = False
+
+    @nn.nowrap
+    def initialize_carry(self, batch: tuple[int, ...]) -> Carry:
+        features = self.spec.input_size or self.width
+        return self._cell().initialize_carry(jax.random.key(0), (*batch, features))
+
+    @nn.nowrap
+    def initial_params(self, key: Array) -> Any:
+        agent = self.clone(spec=self.spec.for_init(), real_time=False)
+        example = agent.initialize_carry((1,)), jnp.zeros((1, 1, self.observation_size))
+        return agent.init(key, *example)["params"]
+
+    @nn.nowrap
+    def noise(self, key: Array, batch: tuple[int, ...]) -> Array:
+        """What the policy's `sample` takes."""
+        if isinstance(self.actions, Discrete):
+            return jax.random.gumbel(key, (*batch, int(np.sum(self.actions.sizes))))
+        return jax.random.normal(key, (*batch, self.actions.size))
+
+    @nn.compact
+    def __call__(
+        self,
+        carry: Carry,
+        observations: Float[Array, "batch time observation"],
+        reset: Bool[Array, "batch time"] | None = None,
+    ) -> tuple[Carry, Policy, Float[Array, "batch time"]]:
+        def layer(x: Array, name: str) -> Array:
+            return jnp.tanh(nn.Dense(self.width, dtype=self.spec.dtype, name=name)(x))
+
+        x = layer(observations, "encoder")
+        if self.spec.input_size:
+            x = nn.Dense(self.spec.input_size, dtype=self.spec.dtype, name="to_cell")(x)
+        carry, y = RNN(self._cell("cell"), return_carry=True)(
+            x,
+            initial_carry=carry,
+            reset=reset,
+            selector=observations if self.spec.takes_selector else None,
+        )
+        value = nn.Dense(1, dtype=jnp.float32, name="value")(layer(y, "critic"))
+        return carry, self._policy(layer(y, "actor")), value[..., 0]
+
+    def _policy(self, x: Array) -> Policy:
+        def head(size: int) -> Array:
+            return nn.Dense(size, dtype=jnp.float32, kernel_init=_NEARLY_UNIFORM, name="policy")(x)
+
+        if isinstance(self.actions, Discrete):
+            *ends, total = np.cumsum(self.actions.sizes).tolist()
+            return Categorical(tuple(jnp.split(head(total), ends, axis=-1)))
+        mean = head(self.actions.size)
+        log_scale = self.param("log_scale", nn.initializers.zeros, (self.actions.size,))
+        return Gaussian(mean, jnp.broadcast_to(log_scale, mean.shape))
+
+    @nn.nowrap
+    def _cell(self, name: str | None = None) -> nn.RNNCellBase:
+        if self.real_time:
+            return self.spec.build_real_time(name, self.observation_size)
+        return self.spec.build(name)

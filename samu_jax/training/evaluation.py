@@ -1,0 +1,61 @@
+"""Evaluates what a run has saved."""
+
+import inspect
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from samu_jax.errors import UserError
+from samu_jax.training.checkpoints import read_latest
+from samu_jax.training.learner import SavedRun, State
+from samu_jax.training.run_folder import RunFolder
+from samu_jax.training.tasks import checked_task
+
+
+class Option(NamedTuple):
+    flag: str
+    kind: type
+    help: str
+
+
+# By the keyword of `evaluate`. Each task takes some of them.
+OPTIONS = {
+    "source": Option("data", str, "A file to score; by default the run's test file."),
+    "episodes": Option("episodes", int, "How many to play with each seed's policy."),
+    "seed": Option("seed", int, "Draws other episodes or streams than result.json's."),
+}
+
+
+def evaluate(
+    workdir: str | Path,
+    source: str | Path | None = None,
+    implementation: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Scores a run's latest checkpoint, and changes nothing in its folder.
+
+    Args:
+        workdir: The run's folder.
+        source: A file to score; by default the run's test file.
+        implementation: The scan to use in place of the run's, as on a machine with no GPU.
+        **options: The other flags of `eval.py` that the run's task takes, such as `episodes`.
+    """
+    folder = RunFolder(workdir)
+    record, config = folder.record(), folder.config()
+    task = checked_task(config)
+    config.model.implementation = implementation or config.model.implementation
+
+    given = {k: v for k, v in {"source": source, **options}.items() if v is not None}
+    for name in given.keys() - inspect.signature(task.evaluate).parameters.keys():
+        flag = OPTIONS[name].flag if name in OPTIONS else name
+        raise UserError(f"--{flag} does not apply to a run of the task {config.task!r}")
+    if not 0 <= given.get("seed", 0) < 2**32:
+        raise UserError(f"--seed is {given['seed']}, but must be from 0 to 2**32 - 1")
+
+    found = {}
+
+    def restore(shapes: State) -> State:
+        found["step"], state = read_latest(folder.checkpoints, shapes)
+        return state
+
+    scores = task.evaluate(SavedRun(folder.path, config, record, restore), **given)
+    return found | scores

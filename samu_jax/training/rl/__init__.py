@@ -1,0 +1,1 @@
+"""The parts of PPO: playing, estimating advantages, and the objective."""

@@ -1,0 +1,168 @@
+"""An agent at play, in many environments and for several seeds at once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from samu_jax.cells.base import Carry
+from samu_jax.envs import Batch, Episodes, Outcome
+from samu_jax.models import Agent
+from samu_jax.training.rl.moments import Moments
+
+_STRETCH = 16  # The steps between looks at whether every episode has ended
+
+
+class Mind(NamedTuple):
+    """All that a policy consists of, with one leading axis of seeds."""
+
+    params: Any
+    observations: Moments
+
+
+class Decision(NamedTuple):
+    observation: Array  # Masked, and not yet standardised
+    reset: Array
+    action: Array
+    log_probability: Array
+    value: Array
+
+
+class Rollout(NamedTuple):
+    """Arrays lead with [time, seeds, environments]."""
+
+    decisions: Decision
+    reward: Array
+    terminated: Array
+    truncated: Array
+    earned: Array
+    next_value: Array  # Of the observation that followed, in the same episode
+    carries: Carry  # From before each step with real-time credit, and otherwise the first alone
+
+
+def _python_scan(step: Callable[[Any, Any], tuple], state: Any, inputs: Array) -> tuple[Any, Any]:
+    outputs = []
+    for x in np.asarray(inputs):
+        state, output = step(state, x)
+        outputs.append(output)
+    return state, jax.tree.map(lambda *rows: np.stack(rows), *outputs)
+
+
+class Player:
+    """For a pure environment each method is one compiled call, and otherwise a Python loop."""
+
+    def __init__(self, agent: Agent, batch: Batch, shown: np.ndarray) -> None:
+        """`shown` lists the entries of an observation that the agent gets."""
+        self.agent, self.batch, self._shown = agent, batch, shown
+        self._decide = jax.jit(jax.vmap(self._decide_for_seed))
+        self._final_values = jax.jit(self._values_if_needed)
+        self._scan: Any = lax.scan if batch.is_pure else _python_scan
+        self._play_on = jax.jit(self._play_stretch) if batch.is_pure else self._play_stretch
+
+    @functools.partial(jax.jit, static_argnums=(0, 2))
+    def start(self, keys: Array, count: int) -> tuple[Episodes, Carry]:
+        """`count` new episodes for each seed's key."""
+        keys = jax.vmap(lambda key: jax.random.split(key, count))(keys)
+        return self.batch.start(keys), self.agent.initialize_carry(keys.shape)
+
+    @functools.partial(jax.jit, static_argnums=(0, 3, 4))
+    def noise(self, keys: Array, index: Array | int, time: int, count: int) -> Array:
+        """For the rollout of this number: [time, seeds, count, ...]."""
+
+        def of_seed(key: Array) -> Array:
+            return self.agent.noise(jax.random.fold_in(key, index), (time, count))
+
+        return jax.vmap(of_seed, out_axes=1)(keys)
+
+    def collect(
+        self, mind: Mind, episodes: Episodes, carry: Carry, noise: Array
+    ) -> tuple[Episodes, Carry, Rollout]:
+        """Takes one step for each row of `noise`."""
+
+        def step(state: tuple[Episodes, Carry], noise: Array) -> tuple[tuple, tuple]:
+            episodes, carry, decision, outcome = self._step(mind, *state, noise)
+            final = self._final_values(mind, carry, outcome.final_observation, outcome.truncated)
+            kept = state[1] if self.agent.real_time else None
+            return (episodes, carry), (
+                decision,
+                outcome._replace(final_observation=()),
+                final,
+                kept,
+            )
+
+        (episodes, last), (decisions, outcomes, final, carries) = self._scan(
+            step, (episodes, carry), noise
+        )
+        beyond = self._final_values(mind, last, episodes.observation, episodes.age > 0)
+        following = jnp.concatenate([decisions.value[1:], beyond[None]])
+        rollout = Rollout(
+            decisions,
+            outcomes.reward,
+            outcomes.terminated,
+            outcomes.truncated,
+            outcomes.earned,
+            jnp.where(outcomes.truncated, final, following),
+            carries if self.agent.real_time else jax.tree.map(lambda x: x[None], carry),
+        )
+        return episodes, last, rollout
+
+    def play(self, mind: Mind, keys: Array, count: int, greedy: bool) -> np.ndarray:
+        """Returns the returns of `count` fresh episodes for each seed's key.
+
+        Each environment counts its first episode alone. Counting the first few to end would
+        favour short ones.
+        """
+        episode_keys, action_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        episodes, carry = self.start(episode_keys, count)
+        episodes, returns = self.batch.attach(episodes), np.zeros((len(keys), count))
+        is_open, stretch = np.ones(returns.shape, bool), 0
+        while is_open.any():
+            stretch += 1
+            noise = self.noise(action_keys, stretch, _STRETCH, count) * (not greedy)
+            (episodes, carry), results = self._play_on(mind, episodes, carry, noise)
+            for is_over, earned in zip(*jax.device_get(results), strict=True):
+                returns[is_open] = earned[is_open]
+                is_open &= ~is_over
+        return returns
+
+    def _play_stretch(self, mind: Mind, episodes: Episodes, carry: Carry, noise: Array) -> tuple:
+        def step(state: tuple[Episodes, Carry], noise: Array) -> tuple[tuple, tuple]:
+            episodes, carry, _, outcome = self._step(mind, *state, noise)
+            return (episodes, carry), (outcome.is_over, outcome.earned)
+
+        return self._scan(step, (episodes, carry), noise)
+
+    def _step(
+        self, mind: Mind, episodes: Episodes, carry: Carry, noise: Array
+    ) -> tuple[Episodes, Carry, Decision, Outcome]:
+        carry, decision = self._decide(mind, carry, episodes.observation, episodes.age == 0, noise)
+        episodes, outcome = self.batch.step(episodes, decision.action)
+        return episodes, carry, decision, outcome
+
+    def _apply(self, mind: Mind, carry: Carry, observation: Array, reset: Array | None) -> Any:
+        inputs = mind.observations.standardize(observation[:, None, self._shown])
+        reset = None if reset is None else reset[:, None]
+        carry, *outputs = self.agent.apply({"params": mind.params}, carry, inputs, reset)
+        return carry, *jax.tree.map(lambda x: x[:, 0], outputs)
+
+    def _decide_for_seed(
+        self, mind: Mind, carry: Carry, observation: Array, reset: Array, noise: Array
+    ) -> tuple[Carry, Decision]:
+        carry, policy, value = self._apply(mind, carry, observation, reset)
+        action = policy.sample(noise)
+        shown = observation[:, self._shown]
+        return carry, Decision(shown, reset, action, policy.log_probability(action), value)
+
+    def _values_if_needed(
+        self, mind: Mind, carry: Carry, observation: Array, is_needed: Array
+    ) -> Array:
+        """With the carry that led up to the observation, and no reset."""
+
+        def values() -> Array:
+            return jax.vmap(self._apply)(mind, carry, observation, None)[2]
+
+        return lax.cond(is_needed.any(), values, lambda: jnp.zeros(is_needed.shape, jnp.float32))

@@ -1,0 +1,148 @@
+"""Supervised learning on endless streams, one chunk for each update."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from ml_collections import ConfigDict
+
+from samu_jax.cells.base import Carry
+from samu_jax.data.streams import NO_TARGET, DelayedRecall
+from samu_jax.errors import UserError
+from samu_jax.models import StreamModel
+from samu_jax.ops.records import Workload
+from samu_jax.training import learner
+from samu_jax.training.config import NOT_NEGATIVE, POSITIVE, Rule, cell_settings, locked
+from samu_jax.training.learner import Metrics, SavedRun, State, Task
+
+_SPLITS = "parameters", "train", "validation", "test"
+_SCORED_STREAMS, _SCORED_PERIODS = 128, 9
+
+
+def stream_config() -> ConfigDict:
+    """Returns the defaults for delayed recall; docs/real-time.md explains them."""
+    return locked(
+        task="stream",
+        seed=0,
+        steps=4000,
+        batch_size=64,
+        eval_every=500,
+        checkpoint_every=2000,
+        credit="real_time",
+        stream=dict(chunk=16, delay=128, symbols=8),
+        model=dict(
+            cell_settings(state_size=32, r_min=0.9, r_max=0.99, max_phase=math.pi), width=32
+        ),
+        optimizer=dict(learning_rate=1e-2, warmup_fraction=0.05, weight_decay=0.0, clip_norm=1.0),
+    )
+
+
+_RULES: dict[str, Rule] = {
+    "stream.chunk": POSITIVE,
+    "stream.delay": NOT_NEGATIVE,
+    "stream.symbols": ("2 or more", lambda x: x >= 2),
+}
+
+
+def _key(seed: int, split: str) -> Array:
+    return jax.random.fold_in(jax.random.key(seed), _SPLITS.index(split))
+
+
+def _totals(logits: Array, targets: Array) -> Array:
+    """Over the queries: the losses' sum, the right answers, and how many there are."""
+    is_query = targets != NO_TARGET
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(targets, 0))
+    is_right = logits.argmax(axis=-1) == targets
+    return jnp.stack([losses.sum(where=is_query), is_right.sum(), is_query.sum()])
+
+
+class StreamLearner:
+    """A `learner.Learner`. The carry runs on from one update to the next, and is never reset."""
+
+    def __init__(self, config: ConfigDict, horizon: int) -> None:
+        self._config, self._data = config, DelayedRecall(config.stream.symbols, config.stream.delay)
+        spec, vocabulary = learner.cell_spec(config), self._data.vocabulary
+        if (spec.input_size or vocabulary) < vocabulary:
+            raise UserError(
+                f"config.model.state_size is {spec.state_size}, but {spec.cell} needs at least the "
+                f"stream's {vocabulary} tokens"
+            )
+        if config.steps * config.stream.chunk + self._data.period >= 2**31:
+            raise UserError("config.steps * config.stream.chunk must be less than 2**31")
+        real_time = config.credit == "real_time"
+        self._model = StreamModel(
+            spec, vocabulary, self._data.symbols, config.model.width, real_time
+        )
+        self._shape = config.batch_size, config.stream.chunk
+        self._schedule = learner.cosine_schedule(config.optimizer, horizon)
+        self._optimizer = learner.make_optimizer(config.optimizer, self._schedule)
+        self._compiled_update = jax.jit(self._update, donate_argnums=0)
+        self._fresh_totals = jax.jit(self._totals_on_fresh_streams)
+
+    def metadata(self) -> dict[str, Any]:
+        return {"fingerprints": {}}
+
+    def workloads(self) -> list[Workload]:
+        return self._model.spec.workloads(*self._shape)
+
+    def initial_state(self) -> State:
+        model = self._model.clone(spec=self._model.spec.for_init(), real_time=False)
+        example = model.initialize_carry(1), jnp.zeros((1, 1), jnp.int32)
+        params = model.init(_key(self._config.seed, "parameters"), *example)["params"]
+        carry = self._model.initialize_carry(self._config.batch_size)
+        return {"params": params, "optimizer": self._optimizer.init(params), "carry": [carry]}
+
+    def update(self, state: State, step: int) -> tuple[State, Metrics]:
+        return self._compiled_update(state, step)
+
+    def validate(self, state: State) -> Metrics:
+        return self.score(state["params"], self._config.seed, "validation")
+
+    def report(self, state: State) -> Metrics:
+        return {
+            **self.score(state["params"], self._config.seed, "test"),
+            "implementation": self._model.spec.resolved_implementation(*self._shape),
+            "state_bytes": self._model.spec.state_bytes,
+            "parameter_count": learner.parameter_count(state["params"]),
+        }
+
+    def score(self, params: Any, seed: int, split: str) -> Metrics:
+        loss, right, count = self._fresh_totals(params, _key(seed, split)).tolist()
+        return {f"{split}_loss": loss / count, f"{split}_accuracy": right / count}
+
+    def _totals_on_fresh_streams(self, params: Any, key: Array) -> Array:
+        model, period = self._model.clone(real_time=False), self._data.period
+
+        def read(carry: Carry, start: Array) -> tuple[Carry, Array]:
+            tokens, targets = self._data.read(key, _SCORED_STREAMS, start, period)
+            outputs: Any = model.apply({"params": params}, carry, tokens)
+            return outputs[0], _totals(outputs[1], targets)
+
+        starts = period * jnp.arange(_SCORED_PERIODS)
+        return lax.scan(read, model.initialize_carry(_SCORED_STREAMS), starts)[1].sum(axis=0)
+
+    def _update(self, state: State, step: Array) -> tuple[State, Metrics]:
+        streams, chunk = self._shape
+        key = _key(self._config.seed, "train")
+        tokens, targets = self._data.read(key, streams, step * chunk, chunk)
+
+        def loss_of(params: Any) -> tuple[Array, Carry]:
+            outputs: Any = self._model.apply({"params": params}, state["carry"][0], tokens)
+            loss, _, count = _totals(outputs[1], targets)
+            return loss / jnp.maximum(count, 1), outputs[0]
+
+        (loss, carry), gradients = jax.value_and_grad(loss_of, has_aux=True)(state["params"])
+        state, norms = learner.descend(self._optimizer, state | {"carry": [carry]}, gradients)
+        return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
+
+
+def evaluate(run: SavedRun, *, seed: int | None = None) -> Metrics:
+    task = StreamLearner(run.config, run.metadata["horizon"])
+    state = run.restore({"params": jax.eval_shape(task.initial_state)["params"]})
+    return task.score(state["params"], run.config.seed if seed is None else seed, "test")
+
+
+TASK = Task(stream_config, _RULES, StreamLearner, evaluate)
