@@ -54,7 +54,16 @@ def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
 
 
 @pytest.mark.parametrize(
-    "module", ["ops.samu", "ops.real", "ops.rglru", "cells.samu", "cells.rglru", "cells.rnn"]
+    "module",
+    [
+        "ops.samu",
+        "ops.real",
+        "ops.rglru",
+        "cells.samu",
+        "cells.rglru",
+        "cells.rnn",
+        "cells.real_time",
+    ],
 )
 def test_the_examples_in_the_docstrings(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"samu_jax.{module}"))

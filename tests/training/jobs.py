@@ -20,11 +20,15 @@ TINY = {
 }
 
 
-def tiny_config(**settings):
-    """The vowels job, shrunk. A double underscore in a keyword stands for a dot."""
-    config = training.load_config("vowels")
-    config.update_from_flattened_dict(TINY | {k.replace("__", "."): v for k, v in settings.items()})
+def changed(config, **settings):
+    """A double underscore in a keyword stands for a dot."""
+    config.update_from_flattened_dict({k.replace("__", "."): v for k, v in settings.items()})
     return config
+
+
+def tiny_config(**settings):
+    """The vowels job, shrunk."""
+    return changed(changed(training.load_config("vowels"), **TINY), **settings)
 
 
 def tiny_flags(workdir):

@@ -46,7 +46,7 @@ def test_train_makes_a_new_folder_and_eval_agrees(call, tmp_path):
         ("--config.model.implementation=pallas", "'pallas' needs"),
         ("--config.model.implementation=triton", "'triton' needs"),
         ("--config.model.cell=gru --config.model.implementation=xla", "must be 'auto'"),
-        ("--config=nothing", r"neither a file nor a shipped config \(series, vowels\)"),
+        ("--config=nothing", r"neither a file nor a shipped config \(.*series, .*vowels\)"),
         ("--config=series", r"config\.data\.train is '', but must be the path"),
         ("--config=typo.py", r"typo\.py.*stpes"),
         ("--config.data.test=~nobody-at-all/a.ts", r"a\.ts: No such file"),

@@ -38,7 +38,7 @@ def ramps(folder, regression=False, **settings):
         *(
             pytest.param(name, "float32", marks=pytest.mark.thorough)
             for name in CELLS
-            if name not in ("samu", "rglru")
+            if name not in ("samu", "rglru", "none")
         ),
     ],
 )

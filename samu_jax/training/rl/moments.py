@@ -19,7 +19,7 @@ class Moments(NamedTuple):
 
     def including(self, values: Array) -> "Moments":
         """`values` may have any leading axes."""
-        axes = range(values.ndim - self.mean.ndim)
+        axes = tuple(range(values.ndim - self.mean.ndim))
         count = values.size // self.mean.size
         share, shift = count / (self.seen + count), values.mean(axes) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * values.var(axes)

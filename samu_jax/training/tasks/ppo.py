@@ -172,11 +172,7 @@ class PPOLearner:
             return self.improver.improve(state, own, jax.random.fold_in(key, step))
 
         inputs = state, self._keys("minibatches"), jnp.arange(self._config.seeds)
-        import os
-
-        state, metrics = (
-            jax.vmap(of_seed)(inputs) if os.environ.get("VM") else jax.lax.map(of_seed, inputs)
-        )
+        state, metrics = jax.lax.map(of_seed, inputs)  # Batched products are slower than a loop.
         is_over = rollout.terminated | rollout.truncated
         return state, metrics | {
             "learning_rate": self._schedule(step * self._descents),

@@ -1,0 +1,76 @@
+"""Environments whose every step can be worked out by hand, in both forms."""
+
+import itertools
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from samu_jax import envs
+
+
+class Clock(envs.Environment):
+    """Shows its age and a random number, pays 1 a step, and never ends by itself."""
+
+    actions = envs.Discrete(2)
+    time_limit = 3
+
+    def reset(self, key):
+        return {"age": 0, "key": key}, (0, jax.random.normal(key))
+
+    def step(self, key, state, action):
+        age = state["age"] + 1
+        return state | {"age": age}, envs.Transition(
+            (age, jax.random.normal(key)), 1, self.ends(age)
+        )
+
+    def ends(self, age):
+        return False
+
+
+class EndingClock(Clock):
+    def ends(self, age):
+        return age == 3
+
+
+class Lottery(Clock):
+    """An episode lasts 1 step or 40, with equal odds."""
+
+    time_limit = 40
+
+    def step(self, key, state, action):
+        state, transition = super().step(key, state, action)
+        is_short = jax.random.bernoulli(state["key"])
+        return state, transition._replace(terminated=jnp.asarray(is_short))
+
+
+class Echo(gymnasium.Env):
+    """Shows the last action, once it has checked it against the space."""
+
+    def __init__(self, space, unseeded=False):
+        self.action_space = self.observation_space = space
+        self._unseeded = unseeded
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        shown = action + np.float32(next(_CALLS) / 1000) if self._unseeded else action
+        return shown, 1.0, False, False, {}
+
+
+_CALLS = itertools.count()
+_BOUNDS = np.float32([0, -np.inf]), np.float32([10, np.inf])
+for _name, _settings in {
+    "Discrete": {"space": gymnasium.spaces.Discrete(3, start=5)},
+    "MultiDiscrete": {"space": gymnasium.spaces.MultiDiscrete([2, 3], start=[1, 0])},
+    "MultiBinary": {"space": gymnasium.spaces.MultiBinary(2)},
+    "Box": {"space": gymnasium.spaces.Box(*_BOUNDS)},
+    "Tuple": {"space": gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2)])},
+    "Unseeded": {"space": gymnasium.spaces.Box(*_BOUNDS), "unseeded": True},
+}.items():
+    gymnasium.register(f"Echo{_name}-v0", Echo, kwargs=_settings, disable_env_checker=True)
