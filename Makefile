@@ -51,6 +51,8 @@ lint: .venv/lint-tools
 benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/samu_scan.py
 	$(BIN)/python benchmarks/rglru_cell.py
+	$(BIN)/python benchmarks/real_time.py
+	$(BIN)/python benchmarks/ppo_speed.py
 
 benchmark-gpu: .venv/installedcuda .venv/installed$(EXTRAS) .venv/test-tools
 	$(BIN)/python benchmarks/gpu.py $(ARGS)

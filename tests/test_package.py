@@ -44,7 +44,9 @@ def test_the_kernels_stand_on_jax_alone():
     assert not modules_loaded_by("samu_kernels.mosaic") & {"flax", "samu_jax"}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cells.md", "docs/kernels.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/cells.md", "docs/kernels.md", "docs/real-time.md", "docs/rl.md"]
+)
 def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     promised = re.findall(r"print\(.*\)  # (.*)", code)

@@ -32,9 +32,9 @@ def stream_config() -> ConfigDict:
         eval_every=500,
         checkpoint_every=2000,
         credit="real_time",
-        stream=dict(chunk=16, delay=128, symbols=8),
+        stream=dict(chunk=8, delay=64, symbols=8),
         model=dict(
-            cell_settings(state_size=32, r_min=0.9, r_max=0.99, max_phase=math.pi), width=32
+            cell_settings(state_size=32, r_min=0.97, r_max=0.995, max_phase=math.pi), width=32
         ),
         optimizer=dict(learning_rate=1e-2, warmup_fraction=0.05, weight_decay=0.0, clip_norm=1.0),
     )
