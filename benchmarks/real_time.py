@@ -71,7 +71,7 @@ def plain(params: Parameters, xs: Array) -> Parameters:
         return z, traces, gradient | {k: gradient[k].sum(-1, keepdims=True) for k in controller}
 
     def token(state: tuple, x: Array) -> tuple[tuple, None]:
-        z, traces, gradient = jax.vmap(step)(*state[:2], x)
+        z, traces, gradient = jax.vmap(step)(state[0], state[1], x)
         return (z, traces, jax.tree.map(lambda a, b: a + b.sum(0), state[2], gradient)), None
 
     traces = {

@@ -50,7 +50,8 @@ class GymnasiumBatch:
         except (gymnasium.error.Error, ImportError) as error:
             raise UserError(f"Gymnasium: {' '.join(str(error).split())}") from error
         assert first.spec is not None
-        self._spec, self._simulators = first.spec, {(0, 0): first}
+        self._spec = first.spec
+        self._simulators: dict[Index, gymnasium.Env] = {(0, 0): first}
         self._time_limit = first.spec.max_episode_steps or _LONGEST_BY_DEFAULT
         self._action_space: Any = first.action_space
         self._observation_space = first.observation_space

@@ -156,7 +156,8 @@ class PPOLearner:
     def collect(self, state: State, step: Array | int) -> tuple[State, Rollout]:
         time, count = self._config.ppo.rollout, self._config.env.count
         noise = self.player.noise(self._keys("actions"), step, time, count)
-        episodes, carry, rollout = self.player.collect(_mind(state), *state["play"], noise)
+        episodes, carry = state["play"]
+        episodes, carry, rollout = self.player.collect(_mind(state), episodes, carry, noise)
         return state | {"play": (episodes, carry)}, rollout
 
     def _update(self, state: State, step: Array | int) -> tuple[State, Metrics]:
