@@ -5,6 +5,8 @@ from samu_jax.cells import (
     RNN,
     Bidirectional,
     LinearCell,
+    LRUCell,
+    MinGRUCell,
     RealTime,
     RealTimeCarry,
     RGLRUCarry,
@@ -18,7 +20,9 @@ __version__ = "0.1.0"
 __all__ = [
     "RNN",
     "Bidirectional",
+    "LRUCell",
     "LinearCell",
+    "MinGRUCell",
     "RGLRUCarry",
     "RGLRUCell",
     "RTUCell",

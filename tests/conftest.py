@@ -74,6 +74,16 @@ def interpreted_triton(request, monkeypatch):
         triton_interpreter.install(monkeypatch)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def trainer_on_one_device():
+    """As in a subprocess. The tests of many devices ask for them."""
+    from samu_jax.training import devices
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "available", lambda: jax.devices()[:1])
+        yield
+
+
 @pytest.fixture
 def strict():
     """The library must not lean on implicit promotion, which its users may have turned off."""

@@ -65,6 +65,8 @@ def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
         "cells.rglru",
         "cells.rnn",
         "cells.real_time",
+        "cells.lru",
+        "cells.mingru",
     ],
 )
 def test_the_examples_in_the_docstrings(module):

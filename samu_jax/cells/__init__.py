@@ -1,6 +1,8 @@
 """Flax cells, and the layers that run them over time."""
 
 from samu_jax.cells.base import LinearCell
+from samu_jax.cells.lru import LRUCell
+from samu_jax.cells.mingru import MinGRUCell
 from samu_jax.cells.real_time import RealTime, RealTimeCarry
 from samu_jax.cells.rglru import RGLRUCarry, RGLRUCell
 from samu_jax.cells.rnn import RNN, Bidirectional
@@ -9,7 +11,9 @@ from samu_jax.cells.samu import RTUCell, SAMUCell
 __all__ = [
     "RNN",
     "Bidirectional",
+    "LRUCell",
     "LinearCell",
+    "MinGRUCell",
     "RGLRUCarry",
     "RGLRUCell",
     "RTUCell",

@@ -108,10 +108,10 @@ class ScanningCell(nn.RNNCellBase):
         return new_carry, ys
 
 
-def scan_stands_for_step(cell: nn.RNNCellBase) -> bool:
-    """False if there is no `scan`, or a subclass or Flax transform has changed `__call__` alone."""
-    owner = next(c for c in type(cell).__mro__ if {"__call__", "scan"} & vars(c).keys())
-    return isinstance(cell, ScanningCell) and "scan" in vars(owner)
+def keeps_scan(cell_class: type) -> bool:
+    """False if a subclass or a Flax transform has changed `__call__` and left `scan` behind."""
+    owner = next(c for c in cell_class.__mro__ if {"__call__", "scan"} & vars(c).keys())
+    return "scan" in vars(owner)
 
 
 class LinearCell(ScanningCell):

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.cells.base import Carry, LinearCell, ScanningCell, scan_stands_for_step
+from samu_jax.cells.base import Carry, LinearCell, ScanningCell, keeps_scan
 from samu_jax.cells.tracers import Tracer, Traces
-from samu_jax.ops import arguments
+from samu_jax.ops import arguments, sharding
 
 
 class RealTimeCarry(NamedTuple):
@@ -41,7 +41,7 @@ class RealTime(ScanningCell):
     (3, 8)
 
     Attributes:
-        cell: Any of this library's cells.
+        cell: Any of this library's cells. Its `name`, not this module's, names the parameters.
         selector_features: The width of SAMU's `selector`, if it isn't the input's.
     """
 
@@ -51,7 +51,7 @@ class RealTime(ScanningCell):
     def __post_init__(self) -> None:
         if not isinstance(self.cell, LinearCell):
             raise TypeError(f"RealTime needs a linear cell, not {type(self.cell).__name__}")
-        if not scan_stands_for_step(self.cell):
+        if not keeps_scan(type(self.cell)):
             raise TypeError(
                 f"{type(self.cell).__name__} changes __call__, which RealTime would not run: "
                 "transform or subclass RealTime itself"
@@ -173,6 +173,7 @@ def _remembered_jvp(tracer: Tracer, primals: tuple, tangents: tuple) -> tuple[Ar
         return tracer.tangent(traces, tangents[0])
 
     # The transpose sums over the batch, which a CPU does several times as fast in a loop.
-    if jax.default_backend() == "cpu" and not any(jax.typeof(state).sharding.spec):
+    is_whole = sharding.batch_shards() == 1 and not any(jax.typeof(state).sharding.spec)
+    if is_whole and jax.default_backend() == "cpu":
         return state, lax.map(tangent, traces)
     return state, jax.vmap(tangent)(traces)

@@ -39,7 +39,7 @@ def _phase_init(max_phase: float) -> Initializer:
     return init
 
 
-class _ModalCell(LinearCell):
+class ModalCell(LinearCell):
     """Complex modes on `ops.samu_scan`. A subclass says what steers them."""
 
     modes: int
@@ -110,17 +110,33 @@ class _ModalCell(LinearCell):
         xs: Array,
         reset: Array | None,
         mask: Array | None,
+        **sides: Array,
+    ) -> tuple[Array, Array]:
+        relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
+        carry, ys = self._states(params, carry, xs, reset, mask, relu, **sides)
+        if relu or self.activation_fn is None:
+            return carry, ys
+        return carry, arguments.zero_padding(mask, self.activation_fn(ys))
+
+    @nn.nowrap
+    def _states(
+        self,
+        params: Parameters,
+        carry: Array,
+        xs: Array,
+        reset: Array | None,
+        mask: Array | None,
+        relu: bool,
         selector: Array | None = None,
     ) -> tuple[Array, Array]:
         groups, bound = self._controller()
         control_scale = 0.0 if bound is None else bound
         dtype = self.output_dtype(xs, params["wx1"])
-        relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
         equations = SamuEquations(dtype, control_scale, relu, self.implementation)
         ruled_out = None if selector is None else "the selector must be the input"
         if not isinstance(control_scale, int | float):
             ruled_out = "control_scale must be a Python number"
-        carry, ys = fused.run_cell(
+        return fused.run_cell(
             "samu_cell",
             self.implementation,
             equations if selector is None else functools.partial(equations, selector=selector),
@@ -132,12 +148,9 @@ class _ModalCell(LinearCell):
             control_scale=control_scale,
             relu=relu,
         )
-        if relu or self.activation_fn is None:
-            return carry, ys
-        return carry, arguments.zero_padding(mask, self.activation_fn(ys))
 
 
-class RTUCell(_ModalCell):
+class RTUCell(ModalCell):
     """The linear Recurrent Trace Unit (Elelimy et al. 2024): SAMU with no controller.
 
     ::
@@ -153,7 +166,7 @@ class RTUCell(_ModalCell):
         return self._mode_parameters(features)
 
 
-class SAMUCell(_ModalCell):
+class SAMUCell(ModalCell):
     """Complex modes whose decay and phase are steered, token by token, by a shared controller.
 
     ::

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samu_jax.data.series import Series, SeriesSet, match_label
+from samu_jax.data.series import Series, SeriesSet, check_size, match_label
 from samu_jax.errors import UserError
 
 _MOST_DEVIATIONS = 1e12  # Much more, and a sum of squares overflows float32.
@@ -14,7 +14,7 @@ _MOST_DEVIATIONS = 1e12  # Much more, and a sum of squares overflows float32.
 class Encoded(NamedTuple):
     inputs: np.ndarray  # float32 [series, time, features], zero past each length
     lengths: np.ndarray  # int32 [series]
-    targets: np.ndarray  # int32 class numbers, or float32 standardised values
+    targets: np.ndarray  # int32 class numbers, or float32 standardised values; or zeros
 
     def take(self, indices: np.ndarray) -> "Encoded":
         return Encoded(*(x[indices] for x in self))
@@ -40,7 +40,8 @@ class Encoding:
 
     The features are the standardised channels, with gaps interpolated; with timestamps, the log
     of the time since the step before, centred; and a missing-value flag for each channel that has
-    gaps in the training data.
+    gaps in the training data. With `difference_scale`, each channel's change from the step before
+    follows, in that unit.
     """
 
     channels: int
@@ -51,9 +52,13 @@ class Encoding:
     labels: list[str] | None
     target_mean: float
     target_scale: float
+    shortest: int = 0
+    longest: int = 0
+    channel_names: list[str] | None = None
+    difference_scale: list[float] | None = None
 
     @classmethod
-    def fit(cls, train: SeriesSet) -> "Encoding":
+    def fit(cls, train: SeriesSet, differences: bool = False) -> "Encoding":
         steps = np.concatenate([_measurements(series) for series in train.series])
         flagged = np.flatnonzero(np.isnan(steps[:, : train.channels]).any(axis=0)).tolist()
         target_mean, target_scale = 0.0, 1.0
@@ -63,7 +68,8 @@ class Encoding:
         mean, scale = _mean_and_scale(steps)
         if train.has_times:
             scale[-1] = 1.0  # Regular sampling has no spread but rounding error.
-        return cls(
+        lengths = [len(series.values) for series in train.series]
+        encoding = cls(
             channels=train.channels,
             has_times=train.has_times,
             mean=mean,
@@ -72,11 +78,22 @@ class Encoding:
             labels=train.labels,
             target_mean=target_mean,
             target_scale=target_scale,
+            shortest=min(lengths),
+            longest=max(lengths),
+            channel_names=train.channel_names,
         )
+        if not differences:
+            return encoding
+        changes = [
+            np.diff(encoding._features(s)[:, : train.channels], axis=0) for s in train.series
+        ]
+        # A steady ramp's changes have a size, but no spread.
+        size = np.sqrt(np.square(np.concatenate(changes)).sum(axis=0) / len(steps))
+        return dataclasses.replace(encoding, difference_scale=np.where(size > 0, size, 1).tolist())
 
     @property
     def features(self) -> int:
-        return len(self.mean) + len(self.flagged_channels)
+        return len(self.mean) + len(self.flagged_channels) + len(self.difference_scale or ())
 
     @property
     def outputs(self) -> int:
@@ -86,13 +103,14 @@ class Encoding:
         """Raises a UserError if the data is not of the training data's kind."""
         self._check_kind(data)
         lengths = np.array([len(series.values) for series in data.series], np.int32)
+        check_size(data.source, len(lengths), int(lengths.max()), self.features)
         inputs = np.zeros((len(lengths), lengths.max(), self.features), np.float32)
-        targets = [self._target(series, data.source) for series in data.series]
+        targets = [self._target(series, data) for series in data.series]
         for row, series, target in zip(inputs, data.series, targets, strict=True):
             features = self._features(series)
             if max(np.abs(features).max(), abs(target)) > _MOST_DEVIATIONS:
                 raise UserError(
-                    f"{data.source}, line {series.line}: a value lies over {_MOST_DEVIATIONS:.0e} "
+                    f"{data.place_of(series)}: a value lies over {_MOST_DEVIATIONS:.0e} "
                     "deviations from the training data's mean; ? marks a missing value"
                 )
             row[: len(features)] = features
@@ -102,9 +120,15 @@ class Encoding:
     def _check_kind(self, data: SeriesSet) -> None:
         def describe(kind: "SeriesSet | Encoding") -> str:
             times = " with timestamps" if kind.has_times else ""
-            targets = "numeric targets" if kind.labels is None else "class labels"
-            return f"{kind.channels} channel(s){times} and {targets}"
+            targets = " and numeric targets" if kind.labels is None else " and class labels"
+            return f"{kind.channels} channel(s){times}{targets if data.has_targets else ''}"
 
+        theirs, ours = data.channel_names, self.channel_names
+        if theirs and ours and list(map(str.casefold, theirs)) != list(map(str.casefold, ours)):
+            raise UserError(
+                f"{data.source} has the channels {', '.join(theirs)}, but the training data has "
+                f"{', '.join(ours)}"
+            )
         if describe(data) != describe(self):
             raise UserError(
                 f"{data.source} has {describe(data)}, but the training data has {describe(self)}"
@@ -116,14 +140,20 @@ class Encoding:
         times = np.arange(len(columns)) if series.times is None else series.times
         for column, gaps in zip(columns.T, is_missing.T, strict=True):
             column[gaps] = 0 if gaps.all() else np.interp(times[gaps], times[~gaps], column[~gaps])
-        return np.column_stack([columns, is_missing[:, self.flagged_channels]])
+        features = [columns, is_missing[:, self.flagged_channels]]
+        if self.difference_scale is not None:
+            channels = columns[:, : self.channels]
+            features.append(np.diff(channels, axis=0, prepend=channels[:1]) / self.difference_scale)
+        return np.column_stack(features)
 
-    def _target(self, series: Series, source: str) -> float:
+    def _target(self, series: Series, data: SeriesSet) -> float:
+        if series.target is None:
+            return 0
         if self.labels is None:
             return (float(series.target) - self.target_mean) / self.target_scale
         if (label := match_label(str(series.target), self.labels)) is None:
             raise UserError(
-                f"{source}, line {series.line}: the label {series.target!r} is not one of the "
+                f"{data.place_of(series)}: the label {series.target!r} is not one of the "
                 "training data's"
             )
         return self.labels.index(label)

@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samu_jax.errors import UserError
+
+MOST_VALUES = 2**29  # In one file's padded array, which is then 2 GiB
+
 
 class Series(NamedTuple):
     values: np.ndarray  # float64 [time, channels], NaN where missing
     times: np.ndarray | None  # float64 [time], rising; dates are in seconds
-    target: str | float  # A class label, or a number to regress on
+    target: str | float | None  # A class label, a number to regress on, or neither
     line: int  # Where the file has it
+    name: str | None = None  # What the file calls it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +25,9 @@ class SeriesSet:
 
     source: str
     series: list[Series]
-    labels: list[str] | None  # None for regression
+    labels: list[str] | None  # None for regression, and with no targets
+    channel_names: list[str] | None = None
+    unit: str = "line"  # What `Series.line` counts
 
     @property
     def channels(self) -> int:
@@ -30,16 +37,32 @@ class SeriesSet:
     def has_times(self) -> bool:
         return self.series[0].times is not None
 
+    @property
+    def has_targets(self) -> bool:
+        return self.series[0].target is not None
+
+    def place_of(self, series: Series) -> str:
+        return f"{self.source}, {self.unit} {series.line}"
+
     def subset(self, indices: np.ndarray) -> "SeriesSet":
         return dataclasses.replace(self, series=[self.series[i] for i in indices])
 
     def fingerprint(self) -> str:
         """A hash of the contents, whatever the file's name, comments or line endings."""
         digest = hashlib.sha256(repr(self.labels).encode())
-        for values, times, target, _ in self.series:
+        for values, times, target, *_ in self.series:
             digest.update(repr((values.shape, target)).encode())
             digest.update(values.tobytes() + (b"" if times is None else times.tobytes()))
         return digest.hexdigest()
+
+
+def check_size(source: str, *shape: int) -> None:
+    """Refuses an array of this shape before it is allocated."""
+    if np.prod(shape, dtype=float) > MOST_VALUES:
+        raise UserError(
+            f"{source}: the series make an array of {' x '.join(map(str, shape))} values, but the "
+            f"limit is {MOST_VALUES:,}; cut the longest series, or use fewer"
+        )
 
 
 def match_label(label: str, labels: list[str]) -> str | None:

@@ -5,26 +5,22 @@ by colons, then its target. A channel is `value,value,...`, or `(time,value),...
 """
 
 import dataclasses
-import datetime
 import math
 import re
 
 import numpy as np
 
-from samu_jax.data.series import Series, SeriesSet, match_label
+from samu_jax.data.fields import LARGEST, LineError, quote, seconds
+from samu_jax.data.series import MOST_VALUES, Series, SeriesSet, match_label
 from samu_jax.errors import UserError
 
 _MISSING = {"?", "nan"}
 _FLAGS = {"timestamps", "missing", "univariate", "equallength", "classlabel", "targetlabel"}
+_TARGET_FLAGS = {"classlabel", "targetlabel"}
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-_LARGEST = float(np.finfo(np.float32).max)
 _PAIR = r"\(([^(),]*),([^(),]*)\)"
 _PAIRS = re.compile(rf"\s*{_PAIR}\s*(?:,\s*{_PAIR}\s*)*")
 _COLON_OR_PAIR = re.compile(r"\([^()]*\)|:")
-
-
-class _LineError(Exception):
-    """A fault in the line being read."""
 
 
 @dataclasses.dataclass
@@ -33,7 +29,12 @@ class _Header:
     labels: list[str] | None = None
     channels: int | None = None
     length: int | None = None
+    denied: set[str] = dataclasses.field(default_factory=set)  # The flags that are false
     is_complete: bool = False
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.flags & _TARGET_FLAGS)
 
 
 def parse(text: str, source: str) -> SeriesSet:
@@ -49,12 +50,12 @@ def parse(text: str, source: str) -> SeriesSet:
             continue
         try:
             if "\ufffd" in line or "\0" in line:
-                raise _LineError("this is not UTF-8 text; save the file as UTF-8")
+                raise LineError("this is not UTF-8 text; save the file as UTF-8")
             if header.is_complete:
                 series.append(_read_series(line, number, header))
             else:
                 _read_header_line(line, header)
-        except _LineError as error:
+        except LineError as error:
             raise UserError(f"{source}, line {number}: {error}") from None
     if not series:
         lack = "no series after @data" if header.is_complete else "no @data line"
@@ -62,87 +63,87 @@ def parse(text: str, source: str) -> SeriesSet:
     return SeriesSet(source, series, header.labels)
 
 
-def _quote(text: str) -> str:
-    return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
 def _read_header_line(line: str, header: _Header) -> None:
     if not line.startswith("@"):
-        raise _LineError(
-            f"expected a .ts header line such as @data, or a # comment, but found {_quote(line)}"
+        raise LineError(
+            f"expected a .ts header line such as @data, or a # comment, but found {quote(line)}"
         )
     tag, *words = line.split()
     key = tag[1:].lower()
     if key in _FLAGS:
         if not words or words[0].lower() not in ("true", "false"):
-            raise _LineError(f"{tag} must be followed by true or false")
+            raise LineError(f"{tag} must be followed by true or false")
         if words[0].lower() == "true":
             header.flags.add(key)
             if key == "classlabel":
                 header.labels = _declared_labels(words[1:])
+        else:
+            header.denied.add(key)
     elif key in ("dimensions", "dimension"):
         header.channels = _count(tag, words)
     elif key == "serieslength":
         header.length = _count(tag, words)
     elif key == "data":
         if words:
-            raise _LineError("the series must start on the line after @data")
-        if ("classlabel" in header.flags) == ("targetlabel" in header.flags):
-            raise _LineError(
+            raise LineError("the series must start on the line after @data")
+        if header.flags >= _TARGET_FLAGS or not (header.flags | header.denied) & _TARGET_FLAGS:
+            raise LineError(
                 "the header must have either '@classLabel true' with the labels, or "
-                "'@targetLabel true'"
+                "'@targetLabel true'; or with no targets, '@classLabel false'"
             )
         if "univariate" in header.flags and (header.channels or 1) > 1:
-            raise _LineError(f"the header has '@univariate true' and {header.channels} dimensions")
+            raise LineError(f"the header has '@univariate true' and {header.channels} dimensions")
         header.is_complete = True
     elif key != "problemname":
-        raise _LineError(f"{_quote(tag)} is not a .ts header key")
+        raise LineError(f"{quote(tag)} is not a .ts header key")
 
 
 def _declared_labels(labels: list[str]) -> list[str]:
     if not labels:
-        raise _LineError("'@classLabel true' must be followed by the labels")
+        raise LineError("'@classLabel true' must be followed by the labels")
     return list(dict.fromkeys(labels))
 
 
 def _count(tag: str, words: list[str]) -> int:
     if len(words) != 1 or not words[0].isdecimal():
-        raise _LineError(f"{tag} must be followed by one whole number")
+        raise LineError(f"{tag} must be followed by one whole number")
     return int(words[0])
 
 
 def _read_series(line: str, number: int, header: _Header) -> Series:
     if line.startswith("@"):
-        raise _LineError(f"the header line {_quote(line)} comes after @data")
+        raise LineError(f"the header line {quote(line)} comes after @data")
     has_times = "timestamps" in header.flags
     if has_times:  # A time of day holds colons too.
         fields = _COLON_OR_PAIR.sub(lambda m: "\n" if m[0] == ":" else m[0], line).split("\n")
     elif line.startswith("("):
-        raise _LineError("the series has (time,value) pairs, but there is no '@timeStamps true'")
+        raise LineError("the series has (time,value) pairs, but there is no '@timeStamps true'")
     else:
         fields = line.split(":")
-    *channels, target = (field.strip() for field in fields)
-    if not channels or not target:
-        raise _LineError("expected the values, a colon and the target; is the line cut short?")
+    channels = [field.strip() for field in fields]
+    target = channels.pop() if header.has_targets else None
+    if not channels or target == "":
+        raise LineError("expected the values, a colon and the target; is the line cut short?")
 
     header.channels = header.channels or (1 if "univariate" in header.flags else len(channels))
     if len(channels) != header.channels:
-        raise _LineError(
-            f"expected {header.channels} channel(s) and a target, separated by colons, "
+        raise LineError(
+            f"expected {header.channels} channel(s) and {'a' if target else 'no'} target, "
+            "separated by colons, "
             f"but found {len(fields)} fields"
         )
     values, times = _timed_channels(channels) if has_times else (_plain_channels(channels), None)
     if len(values) == 0:
-        raise _LineError("the series has no values")
+        raise LineError("the series has no values")
     if "equallength" in header.flags and not has_times:
         header.length = header.length or len(values)
         for length in (channel.count(",") + 1 for channel in channels if channel):
             if length != header.length:
-                raise _LineError(
+                raise LineError(
                     f"found {length} values in a channel, but '@equalLength true' needs "
                     f"{header.length}"
                 )
-    return Series(values, times, _target(target, header.labels), number)
+    return Series(values, times, target and _target(target, header.labels), number)
 
 
 def _number(text: str) -> float:
@@ -150,18 +151,18 @@ def _number(text: str) -> float:
     if text.lower() in _MISSING:
         return math.nan
     if not _NUMBER.fullmatch(text):
-        raise _LineError(
-            f"{_quote(text)} is not a number; commas separate values, and ? marks a missing one"
+        raise LineError(
+            f"{quote(text)} is not a number; commas separate values, and ? marks a missing one"
         )
-    if abs(value := float(text)) > _LARGEST:
-        raise _LineError(f"{_quote(text)} is too large for float32; ? marks a missing value")
+    if abs(value := float(text)) > LARGEST:
+        raise LineError(f"{quote(text)} is too large for float32; ? marks a missing value")
     return value
 
 
 def _plain_channels(channels: list[str]) -> np.ndarray:
     """Lines the channels up at their starts. The end of a shorter one is missing."""
     columns = [[_number(x) for x in channel.split(",")] if channel else [] for channel in channels]
-    values = np.full((max(map(len, columns)), len(columns)), np.nan)
+    values = _blank(max(map(len, columns)), len(columns))
     for index, column in enumerate(columns):
         values[: len(column), index] = column
     return values
@@ -172,37 +173,38 @@ def _timed_channels(channels: list[str]) -> tuple[np.ndarray, np.ndarray]:
     columns: list[dict[float, float]] = []
     for channel in channels:
         if channel and not _PAIRS.fullmatch(channel):
-            raise _LineError(f"expected (time,value) pairs, but found {_quote(channel)}")
+            raise LineError(f"expected (time,value) pairs, but found {quote(channel)}")
         columns.append({})
         for stamp, value in re.findall(_PAIR, channel):
             time = _time(stamp.strip())
             if time in columns[-1]:
-                raise _LineError(f"the timestamp {_quote(stamp)} occurs twice in one channel")
+                raise LineError(f"the timestamp {quote(stamp)} occurs twice in one channel")
             columns[-1][time] = _number(value)
-    times = sorted(set().union(*columns))
-    values = [[column.get(time, math.nan) for column in columns] for time in times]
-    return np.array(values), np.array(times)
+    times = np.array(sorted(set().union(*columns)))
+    values = _blank(len(times), len(columns))
+    for index, column in enumerate(columns):
+        values[np.searchsorted(times, list(column)), index] = list(column.values())
+    return values, times
+
+
+def _blank(length: int, channels: int) -> np.ndarray:
+    if length * channels > MOST_VALUES:
+        raise LineError(f"the channels line up to more than the limit of {MOST_VALUES:,} values")
+    return np.full((length, channels), np.nan)
 
 
 def _time(stamp: str) -> float:
     if _NUMBER.fullmatch(stamp):
         return _number(stamp)
-    try:
-        moment = datetime.datetime.fromisoformat(stamp)
-    except ValueError:
-        raise _LineError(
-            f"the timestamp {_quote(stamp)} is neither a number nor an ISO 8601 date, "
-            "such as 2024-03-01 12:00:00"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return seconds(stamp)
 
 
 def _target(text: str, labels: list[str] | None) -> str | float:
     if labels is None:
         if math.isnan(value := _number(text)):
-            raise _LineError("the target is missing")
+            raise LineError("the target is missing")
         return value
     if (label := match_label(text, labels)) is None:
-        declared = _quote(" ".join(labels))
-        raise _LineError(f"the label {_quote(text)} is not among @classLabel's {declared}")
+        declared = quote(" ".join(labels))
+        raise LineError(f"the label {quote(text)} is not among @classLabel's {declared}")
     return label

@@ -1,12 +1,14 @@
 """Many episodes side by side, each of which restarts in the step that ends it."""
 
+import numbers
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.envs.base import Actions, Environment, Transition
+from samu_jax.envs.base import Actions, Box, Environment, Transition
+from samu_jax.errors import UserError
 from samu_jax.ops.arguments import select
 
 
@@ -73,10 +75,16 @@ class PureBatch:
     is_pure = True
 
     def __init__(self, environment: Environment, time_limit: int | None = None) -> None:
+        name, limit = type(environment).__name__, getattr(environment, "time_limit", None)
+        if not isinstance(getattr(environment, "actions", None), Actions):
+            raise UserError(
+                f"{name}.actions must be a samu_jax.envs.Discrete or a samu_jax.envs.Box"
+            )
+        if not isinstance(limit, numbers.Integral) or limit < 1:
+            raise UserError(f"{name}.time_limit is {limit}, but must be a positive whole number")
         self._environment, self.actions = environment, environment.actions
         self._time_limit = time_limit or environment.time_limit
-        key = jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0)))
-        self.observation_size = jax.eval_shape(self._start, key).observation.size
+        self._like, self.observation_size = _settled_state(environment)
 
     def start(self, keys: Array) -> Episodes:
         return _for_each(self._start)(jax.random.key_data(keys))
@@ -96,23 +104,21 @@ class PureBatch:
     def _start(self, key_data: Array) -> Episodes:
         key, reset_key = jax.random.split(jax.random.wrap_key_data(key_data))
         state, observation = self._environment.reset(reset_key)
-        inner = jax.random.key_data(key), _as_stored(state)
+        inner = jax.random.key_data(key), _as_stored(state, self._like)
         return Episodes(inner, _flat(observation), jnp.int32(0), jnp.float32(0))
 
     def _step(self, episode: Episodes, action: Array) -> tuple[Episodes, Outcome]:
         key_data, stored = episode.inner
         key, step_key = jax.random.split(jax.random.wrap_key_data(key_data))
-        like = jax.eval_shape(self._environment.reset, step_key)[0]
         state, (observation, reward, terminated, truncated) = self._environment.step(
-            step_key, _from_stored(stored, like), self.actions.from_policy(action)
+            step_key, _from_stored(stored, self._like), self.actions.from_policy(action)
         )
         scalars = (
             jnp.asarray(x, dtype).reshape(())
             for x, dtype in [(reward, jnp.float32), (terminated, bool), (truncated, bool)]
         )
         outcome = episode.outcome(Transition(_flat(observation), *scalars), self._time_limit)
-        stored = [new.astype(old.dtype) for new, old in zip(_as_stored(state), stored, strict=True)]
-        inner = jax.random.key_data(key), stored
+        inner = jax.random.key_data(key), _as_stored(state, self._like)
         return Episodes(inner, outcome.final_observation, episode.age + 1, outcome.earned), outcome
 
 
@@ -120,10 +126,44 @@ def _is_key(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _as_stored(state: Any) -> list[Array]:
+def _settled_state(environment: Environment) -> tuple[Any, int]:
+    """The state's shapes and dtypes, and the observation's size.
+
+    A state that starts as the integer 0 may hold a float a few steps later, so each leaf gets the
+    widest dtype that it ever has.
+    """
+    key, actions = jax.eval_shape(jax.random.key, 0), environment.actions
+    action = jnp.float32 if isinstance(actions, Box) else jnp.int32
+
+    def step(key: Array, state: Any) -> tuple[Any, Any]:
+        state, transition = environment.step(key, state, jnp.zeros(actions.shape, action))
+        return state, transition[0]
+
+    def layout(state: Any, observation: Any) -> tuple[Any, int]:
+        return jax.tree.map(jnp.shape, state), sum(x.size for x in jax.tree.leaves(observation))
+
+    def widest(old: Any, new: Any) -> jax.ShapeDtypeStruct:
+        dtype = old.dtype if _is_key(old) else jnp.result_type(old, new)
+        return jax.ShapeDtypeStruct(old.shape, dtype)
+
+    state, observation = jax.eval_shape(environment.reset, key)
+    first = layout(state, observation)
+    while True:
+        after, observation = jax.eval_shape(step, key, state)
+        if (later := layout(after, observation)) != first:
+            raise UserError(
+                f"{type(environment).__name__} must keep its state's shapes and its observation's "
+                f"size, but they are {first} after reset and {later} after step"
+            )
+        state, before = jax.tree.map(widest, state, after), state
+        if jax.tree.leaves(state) == jax.tree.leaves(before):
+            return state, first[1]
+
+
+def _as_stored(state: Any, like: Any) -> list[Array]:
     """Plain arrays, which a checkpoint can hold whatever classes and keys the state is made of."""
-    leaves = map(jnp.asarray, jax.tree.leaves(state))
-    return [jax.random.key_data(x) if _is_key(x) else x.astype(x.dtype) for x in leaves]
+    pairs = zip(jax.tree.leaves(state), jax.tree.leaves(like), strict=True)
+    return [jax.random.key_data(x) if _is_key(y) else jnp.asarray(x, y.dtype) for x, y in pairs]
 
 
 def _from_stored(stored: list[Array], like: Any) -> Any:

@@ -5,6 +5,7 @@ simulator can't be saved without a pickle. Each episode is kept as its seed and 
 instead, and a resume plays it again.
 """
 
+import functools
 import logging
 from typing import Any
 
@@ -41,6 +42,16 @@ def _actions_of(space: spaces.Space, name: str) -> Actions:
     )
 
 
+@functools.cache
+def _warn_of_no_limit(name: str) -> None:
+    _logger.warning(
+        "%s declares no time limit. If its episodes can go on and on, set config.env.time_limit, "
+        "or each evaluation may wait %d steps for them.",
+        name,
+        _LONGEST_BY_DEFAULT,
+    )
+
+
 class GymnasiumBatch:
     is_pure = False
 
@@ -53,6 +64,8 @@ class GymnasiumBatch:
         self._spec = first.spec
         self._simulators: dict[Index, gymnasium.Env] = {(0, 0): first}
         self._time_limit = first.spec.max_episode_steps or _LONGEST_BY_DEFAULT
+        if first.spec.max_episode_steps is None:
+            _warn_of_no_limit(name)
         self._action_space: Any = first.action_space
         self._observation_space = first.observation_space
         if not self._observation_space.is_np_flattenable:

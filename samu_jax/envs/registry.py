@@ -39,7 +39,7 @@ def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = Non
         return PureBatch(ENVIRONMENTS[name][level](), time_limit)
 
     library, module, identifier = split_name(name)
-    if not (library or module):
+    if not (library or module) or module.startswith("."):
         raise UserError(
             f"the environment {name!r} is not one of {', '.join(ENVIRONMENTS)}, nor of the form "
             "gymnax:ID, gymnasium:ID or module:Class"
@@ -56,7 +56,11 @@ def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = Non
         return PureBatch(adapter.Gymnax(identifier, time_limit))
     if not (isinstance(found, type) and issubclass(found, Environment)):
         raise UserError(f"{name} is not a subclass of samu_jax.envs.Environment")
-    return PureBatch(found(), time_limit)
+    try:
+        environment = found()
+    except TypeError as error:
+        raise UserError(f"{name} must be complete, and need no arguments: {error}") from error
+    return PureBatch(environment, time_limit)
 
 
 def split_name(name: str) -> tuple[str, str, str]:
@@ -71,5 +75,5 @@ def split_name(name: str) -> tuple[str, str, str]:
 def _import(module: str, advice: str) -> ModuleType:
     try:
         return importlib.import_module(module)
-    except (ImportError, TypeError) as error:  # The latter for a relative name
+    except ImportError as error:
         raise UserError(f"{error}: {advice}") from error

@@ -1,8 +1,20 @@
 """Models that are built around any of the cells."""
 
 from samu_jax.models.agent import Agent
-from samu_jax.models.registry import CELLS, CellSpec
+from samu_jax.models.generation import generate
+from samu_jax.models.hawk import Hawk, RecurrentBlock
+from samu_jax.models.registry import CELLS, CellEntry, CellSpec
 from samu_jax.models.series import SeriesModel
 from samu_jax.models.stream import StreamModel
 
-__all__ = ["CELLS", "Agent", "CellSpec", "SeriesModel", "StreamModel"]
+__all__ = [
+    "CELLS",
+    "Agent",
+    "CellEntry",
+    "CellSpec",
+    "Hawk",
+    "RecurrentBlock",
+    "SeriesModel",
+    "StreamModel",
+    "generate",
+]

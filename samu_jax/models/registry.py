@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from samu_jax import ops
-from samu_jax.cells import RealTime, RGLRUCell, RTUCell, SAMUCell
+from samu_jax.cells import LRUCell, MinGRUCell, RealTime, RGLRUCell, RTUCell, SAMUCell
 from samu_jax.models.memoryless import MemorylessCell
 from samu_jax.ops.implementations import checked
 from samu_jax.ops.records import Workload
@@ -104,17 +104,19 @@ class CellSpec:
 class CellEntry(NamedTuple):
     cell_class: Callable[..., nn.RNNCellBase]
     reals_per_unit: int = 1
-    recurrence: Literal["samu", "rglru"] | None = None
+    recurrence: Literal["samu", "real", "rglru"] | None = None
     settings: tuple[str, ...] = ()
     input_is_state_sized: bool = False
 
 
-_MODAL = ("r_min", "r_max", "max_phase", "gamma", "implementation")
+_MODAL = ("r_min", "r_max", "max_phase", "implementation")
 
 CELLS: dict[str, CellEntry] = {
-    "samu": CellEntry(SAMUCell, 2, "samu", (*_MODAL, "groups", "control_scale")),
-    "rtu": CellEntry(RTUCell, 2, "samu", _MODAL),
+    "samu": CellEntry(SAMUCell, 2, "samu", (*_MODAL, "gamma", "groups", "control_scale")),
+    "rtu": CellEntry(RTUCell, 2, "samu", (*_MODAL, "gamma")),
+    "lru": CellEntry(LRUCell, 2, "samu", _MODAL),
     "rglru": CellEntry(RGLRUCell, 1, "rglru", ("num_blocks", "implementation"), True),
+    "mingru": CellEntry(MinGRUCell, 1, "real", ("implementation",)),
     "gru": CellEntry(nn.GRUCell),
     "lstm": CellEntry(nn.OptimizedLSTMCell, 2),
     "rnn": CellEntry(nn.SimpleCell),

@@ -1,5 +1,7 @@
 """A model that maps a whole series to class logits or to a number."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -32,8 +34,22 @@ class RecurrentLayer(nn.Module):
         return x + nn.glu(nn.Dense(2 * x.shape[-1], dtype=dtype, name="glu")(y))
 
 
+def _windows(inputs: Array, lengths: Array, stride: int) -> Array:
+    """Each stride's steps with one stride's before and two after, as one token's features."""
+    batch, time, _ = inputs.shape
+    inputs = jnp.where(jnp.arange(time)[None, :, None] < lengths[:, None, None], inputs, 0)
+    tokens = -(-time // stride)
+    padded = jnp.pad(inputs, ((0, 0), (stride, (tokens + 2) * stride - time), (0, 0)))
+    strides = padded.reshape(batch, tokens + 3, -1)
+    return jnp.concatenate([strides[:, i : i + tokens] for i in range(4)], axis=-1)
+
+
 class SeriesModel(nn.Module):
-    """A linear encoder, residual recurrent layers, mean and max pooling, and a linear head."""
+    """An encoder, residual recurrent layers, mean and max pooling, and a linear head.
+
+    Attributes:
+        stride: The encoder is a convolution four strides wide; with 0, it is linear in each step.
+    """
 
     spec: CellSpec
     outputs: int
@@ -41,6 +57,12 @@ class SeriesModel(nn.Module):
     layers: int
     bidirectional: bool = False
     dropout: float = 0.0
+    stride: int = 0
+
+    @nn.nowrap
+    def tokens(self, length: Any) -> Any:
+        """How many the cells see of a series this long."""
+        return -(-length // (self.stride or 1))
 
     @property
     def state_bytes(self) -> int:
@@ -54,7 +76,9 @@ class SeriesModel(nn.Module):
         lengths: Int[Array, " batch"],
         train: bool = False,
     ) -> Float[Array, "batch outputs"]:
-        mask = jnp.arange(inputs.shape[1])[None] < lengths[:, None]
+        if self.stride:
+            inputs = _windows(inputs, lengths, self.stride)
+        mask = jnp.arange(inputs.shape[1])[None] < self.tokens(lengths)[:, None]
         x = nn.Dense(self.width, dtype=self.spec.dtype, name="encoder")(inputs)
         for index in range(self.layers):
             layer = RecurrentLayer(

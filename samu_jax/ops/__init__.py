@@ -9,6 +9,7 @@ Axis names, here and in the cells:
     width     real channels
 """
 
+from samu_jax.ops.across_devices import sharded_samu_scan
 from samu_jax.ops.dispatch import resolve_implementation
 from samu_jax.ops.implementations import IMPLEMENTATIONS, Implementation, Pallas
 from samu_jax.ops.real import real_scan, real_step
@@ -26,4 +27,5 @@ __all__ = [
     "rglru_step",
     "samu_scan",
     "samu_step",
+    "sharded_samu_scan",
 ]

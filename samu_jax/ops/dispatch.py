@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from samu_jax.ops import arguments, derivatives, records
+from samu_jax.ops import arguments, derivatives, records, sharding
 from samu_jax.ops.implementations import Implementation, Name, checked, is_kernel, name_of
 from samu_jax.ops.records import Op, Workload
 
@@ -69,23 +69,28 @@ def scan(
     if write.size == 0:
         return write, state
 
-    per_token, merged_state, flags = arguments.merge_batch(
-        (per_token, state, flags), write.shape[:-2]
-    )
-    operands = (*per_token, *shared, merged_state)
-    if implementation == "auto":
-        workload = _workload(op, write.shape, write.dtype, groups)
-        states, final = _run_fastest(body, workload, operands, flags)
-    else:
-        states, final = body(implementation, *operands, *flags)
+    rows = arguments.merge_batch((per_token, state, flags), write.shape[:-2])
+    is_local = sharding.is_split(len(rows[1]))
+
+    def run(rows: tuple, shared: tuple) -> tuple[Array, Array]:
+        per_token, state, flags = rows
+        operands = (*per_token, *shared, state)
+        if implementation != "auto":
+            return body(implementation, *operands, *flags)
+        workload = _workload(op, per_token[0].shape, write.dtype, groups)
+        if not suits_kernels(operands, is_local):
+            return body(_xla_path(workload), *operands, *flags)
+        return _run_fastest(body, workload, operands, flags)
+
+    states, final = sharding.on_each_shard(run, rows, shared)
     return states.reshape(write.shape), final.reshape(state.shape)
 
 
-def suits_kernels(operands: Any) -> bool:
+def suits_kernels(operands: Any, is_local: bool = False) -> bool:
     """False for float64, symbolic shapes, and sharded arrays, which a kernel would gather."""
     return all(
         t.dtype != jnp.float64
-        and t.sharding.mesh.size <= 1
+        and (is_local or t.sharding.mesh.size <= 1)
         and not any(map(jax.export.is_symbolic_dim, t.shape))
         for t in map(jax.typeof, jax.tree.leaves(operands))
     )
@@ -112,8 +117,6 @@ def _run_fastest(
     body: Body, workload: Workload, operands: tuple, flags: tuple
 ) -> tuple[Array, Array]:
     fallback = _xla_path(workload)
-    if not suits_kernels(operands):
-        return body(fallback, *operands, *flags)
     inference, training = (records.fastest(workload, mode) or fallback for mode in (False, True))
     if inference == training and not is_kernel(training):
         return body(training, *operands, *flags)

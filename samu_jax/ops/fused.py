@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from samu_jax.ops import arguments, derivatives, dispatch, records
+from samu_jax.ops import arguments, derivatives, dispatch, records, sharding
 from samu_jax.ops.implementations import Implementation, Pallas, checked
 from samu_jax.ops.records import Op, Workload
 
@@ -121,14 +121,16 @@ class _Launch:
 
         params, carry, xs = operands
         batch, settings = xs.shape[:-2], self.settings
-        with jax.named_scope(self.op):
-            results = getattr(mosaic, self.op)(
-                params,
-                *arguments.merge_batch((carry, xs, *flags), batch),
-                step_tile=settings.step_tile,
-                interpret=settings.interpret,
-                **dict(self.options),
+
+        def launch(rows: tuple, params: Any) -> Any:
+            kernel, options = getattr(mosaic, self.op), dict(self.options)
+            return kernel(
+                params, *rows, step_tile=settings.step_tile, interpret=settings.interpret, **options
             )
+
+        with jax.named_scope(self.op):
+            rows = arguments.merge_batch((carry, xs, *flags), batch)
+            results = sharding.on_each_shard(launch, rows, params)
         *leaves, ys = (x.reshape(*batch, *x.shape[1:]) for x in jax.tree.leaves(results))
         return jax.tree.unflatten(jax.tree.structure(carry), leaves), ys
 

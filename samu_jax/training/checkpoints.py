@@ -49,11 +49,17 @@ class Checkpoints:
 @contextlib.contextmanager
 def open_checkpoints(folder: Path) -> Iterator[Checkpoints]:
     """For the one process that trains in a folder. It clears away what a kill left unfinished."""
-    with ocp.training.Checkpointer(
-        folder.resolve(),
-        preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
-        cleanup_tmp_directories=True,
-    ) as checkpointer:
+    context = ocp.Context()
+    if jax.process_count() > 1:  # Or Orbax would wait for the others.
+        context.multiprocessing.active_processes = {0}
+    with (
+        context,
+        ocp.training.Checkpointer(
+            folder.resolve(),
+            preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
+            cleanup_tmp_directories=True,
+        ) as checkpointer,
+    ):
         yield Checkpoints(checkpointer)
 
 

@@ -20,6 +20,7 @@ POSITIVE: Rule = "positive", lambda x: 0 < x < math.inf
 NOT_NEGATIVE: Rule = "0 or more", lambda x: 0 <= x < math.inf
 FRACTION: Rule = "at least 0 and less than 1", lambda x: 0 <= x < 1
 PROPORTION: Rule = "from 0 to 1", lambda x: 0 <= x <= 1
+CAUSAL: Rule = "false, since this model must not see the future", lambda x: not x
 
 
 def one_of(*options: str) -> Rule:
@@ -36,6 +37,7 @@ _COMMON_RULES: dict[str, Rule] = {
     "model.state_size": POSITIVE,
     "model.width": POSITIVE,
     "model.layers": POSITIVE,
+    "model.expansion": POSITIVE,
     "model.dropout": FRACTION,
     "model.control_scale": ("0 or more", lambda x: x is None or 0 <= x < math.inf),
     "optimizer.learning_rate": POSITIVE,

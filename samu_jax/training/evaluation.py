@@ -20,8 +20,13 @@ class Option(NamedTuple):
 # By the keyword of `evaluate`. Each task takes some of them.
 OPTIONS = {
     "source": Option("data", str, "A file to score; by default the run's test file."),
+    "predictions": Option("predictions", str, "A new CSV file, for each series' prediction."),
+    "labelled": Option("labelled", bool, "Whether a table with no header starts with labels."),
+    "prompt": Option("prompt", str, "Text for a language model to continue."),
+    "length": Option("length", int, "The bytes to generate, or the length of a memory task."),
+    "temperature": Option("temperature", float, "For generation; 0 takes the likeliest byte."),
     "episodes": Option("episodes", int, "How many to play with each seed's policy."),
-    "seed": Option("seed", int, "Draws other episodes or streams than result.json's."),
+    "seed": Option("seed", int, "Draws other episodes, examples or text."),
 }
 
 
@@ -45,7 +50,8 @@ def evaluate(
     config.model.implementation = implementation or config.model.implementation
 
     given = {k: v for k, v in {"source": source, **options}.items() if v is not None}
-    for name in given.keys() - inspect.signature(task.evaluate).parameters.keys():
+    taken = inspect.signature(task.evaluate).parameters
+    if name := next((name for name in [*OPTIONS, *given] if name in given.keys() - taken), None):
         flag = OPTIONS[name].flag if name in OPTIONS else name
         raise UserError(f"--{flag} does not apply to a run of the task {config.task!r}")
     if not 0 <= given.get("seed", 0) < 2**32:

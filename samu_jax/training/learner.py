@@ -8,32 +8,35 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import optax
 from flax.traverse_util import path_aware_map
+from jax import Array
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
-from samu_jax.models import CellSpec
-from samu_jax.ops.records import Workload
+from samu_jax.models import CellSpec, Hawk
+from samu_jax.ops.sharding import replicate
 from samu_jax.training.config import Rule
 
 State = dict[str, Any]  # A pytree of arrays, with the model's parameters under "params".
 Metrics = dict[str, Any]
 
 _FINAL_LEARNING_RATE = 0.01  # Of the peak. Not zero, so that a run that is extended still learns.
-_DECAYED = {"kernel", "w", "wx1", "wx2"}  # Decay would bias time scales, gains and offsets.
+# Weight matrices. Decay would bias time scales, gains and offsets.
+_DECAYED = {"kernel", "w", "wx1", "wx2", "c_real", "c_imaginary", "gate_kernel", "candidate_kernel"}
 
 
 class Learner(Protocol):
     """A task, a model and an optimiser. Everything that changes is in the state."""
+
+    spec: CellSpec
+    scan_shape: tuple[int, int]  # The (batch, time) of the cell's input in training
+    state_bytes: int  # For one sequence, over all layers, directions and buffers
+    most_devices: int  # The update can be spread over any number of devices that divides this.
 
     def metadata(self) -> dict[str, Any]:
         """JSON that evaluation needs beside the config.
 
         Under "fingerprints" it has a hash of the data for each config key that names a file.
         """
-        ...
-
-    def workloads(self) -> list[Workload]:
-        """The scans for which `auto` picks an implementation. The loop calibrates them."""
         ...
 
     def initial_state(self) -> State: ...
@@ -80,6 +83,11 @@ def cell_spec(config: ConfigDict) -> CellSpec:
     return spec
 
 
+def hawk(config: ConfigDict, vocabulary: int | None, outputs: int) -> Hawk:
+    shape = {key: config.model[key] for key in ("width", "layers", "expansion", "dropout", "remat")}
+    return Hawk(cell_spec(config), vocabulary, outputs, **shape)
+
+
 def linear_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
     """A linear decay over `horizon` updates, and constant after that."""
     peak = config.learning_rate
@@ -114,6 +122,26 @@ def descend(
     params = optax.apply_updates(state["params"], updates)
     norms = {"gradient_norm": optax.tree.norm(gradients), "parameter_norm": optax.tree.norm(params)}
     return state | {"params": params, "optimizer": slots}, norms
+
+
+def compile_update(update: Callable[..., tuple[State, Metrics]]) -> Callable[..., Any]:
+    """It takes the state first, and reuses its memory. Every device gets all of the results."""
+    return jax.jit(lambda *arguments: replicate(update(*arguments)), donate_argnums=0)
+
+
+class Descent:
+    """Supervised learning's optimiser, on a cosine schedule over `horizon` updates."""
+
+    def __init__(self, config: ConfigDict, horizon: int) -> None:
+        self._schedule = cosine_schedule(config, horizon)
+        self._optimizer = make_optimizer(config, self._schedule)
+
+    def start(self, params: Any) -> State:
+        return {"params": params, "optimizer": self._optimizer.init(params)}
+
+    def step(self, state: State, loss: Array, gradients: Any, step: Array) -> tuple[State, Metrics]:
+        state, norms = descend(self._optimizer, state, gradients)
+        return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
 
 
 def parameter_count(params: Any) -> int:

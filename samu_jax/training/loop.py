@@ -13,12 +13,11 @@ from ml_collections import ConfigDict
 import samu_jax
 from samu_jax import calibration
 from samu_jax.data.sources import absolute_source
-from samu_jax.training.checkpoints import Checkpoints, open_checkpoints
+from samu_jax.training import devices
 from samu_jax.training.config import settings_of
-from samu_jax.training.history import History
+from samu_jax.training.journal import Journal, open_journal
 from samu_jax.training.learner import Learner, State
-from samu_jax.training.progress import show_progress
-from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder, new_workdir
+from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
 from samu_jax.training.tasks import checked_task
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -31,6 +30,8 @@ class NonFiniteError(ArithmeticError):
 def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, Any]:
     """Trains, or resumes training, and returns what it writes to `result.json`.
 
+    It uses every device that JAX has. After `jax.distributed.initialize`, each process calls it.
+
     Args:
         config: From `load_config`, or a task's defaults such as `series_config()`.
         workdir: The run's folder; by default a new one under `runs/`.
@@ -39,63 +40,70 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
         UserError: If the config, the data or the folder is at fault. Nothing has compiled yet.
         NonFiniteError: If the loss, the gradient or the parameters stop being finite.
     """
-    task, config, settings = checked_task(config), copy.deepcopy(config), settings_of(config)
-    config.update_from_flattened_dict({key: absolute_source(settings[key]) for key in task.files})
-    horizon = RunFolder(workdir).horizon_for(config) if workdir else config.steps
-    learner = task.learner(config, horizon)
+    with devices.all_or_none():
+        task, config, settings = checked_task(config), copy.deepcopy(config), settings_of(config)
+        config.update_from_flattened_dict({k: absolute_source(settings.pop(k)) for k in task.files})
+        horizon = config.steps
+        if workdir and devices.is_leader():
+            horizon = RunFolder(workdir).horizon_for(config)
+    horizon = int(devices.from_leader(horizon))
+    with devices.all_or_none():
+        learner = task.learner(config, horizon)
+        spread = devices.Spread(learner.most_devices)
+    devices.check_same([settings, learner.metadata()["fingerprints"]])
+    scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
 
-    folder = RunFolder(workdir or new_workdir())
-    with (
-        folder.claim(config, horizon, learner.metadata()),
-        open_checkpoints(folder.checkpoints) as checkpoints,
-    ):
-        calibration.calibrate_if_new(learner.workloads())
-        state = _run_updates(config, learner, folder, checkpoints)
+    with contextlib.ExitStack() as stack:
+        journal, start, state = None, 0, None
+        with devices.all_or_none():
+            if devices.is_leader():
+                journal, start, state = stack.enter_context(
+                    open_journal(workdir, config, horizon, learner)
+                )
+        if jax.process_count() == 1:
+            calibration.calibrate_if_new(learner.spec.workloads(*scan_shape))
+        state = spread.everywhere(state or jax.jit(learner.initial_state)())
+        for step in range(int(devices.from_leader(start)) + 1, config.steps + 1):
+            state = _update(config, learner, spread, journal, state, step)
+
         versions = {name: metadata.version(name) for name in _RECORDED_PACKAGES}
         result = {
             "format_version": FORMAT_VERSION,
-            "workdir": str(folder.path),
+            "workdir": str(journal.folder.path) if journal else None,
             "step": config.steps,
-            **learner.report(state),
+            **learner.report(spread.here(state)),
+            "implementation": learner.spec.resolved_implementation(*scan_shape),
+            "state_bytes": learner.state_bytes,
             "device": jax.devices()[0].device_kind,
+            "device_count": spread.count,
             "versions": {"samu-jax": samu_jax.__version__, **versions},
         }
-        folder.write_result(result)
+        if journal:
+            journal.folder.write_result(result)
     return result
 
 
-def _run_updates(
-    config: ConfigDict, learner: Learner, folder: RunFolder, checkpoints: Checkpoints
+def _update(
+    config: ConfigDict,
+    learner: Learner,
+    spread: devices.Spread,
+    journal: Journal | None,
+    state: State,
+    step: int,
 ) -> State:
-    start = checkpoints.latest_step or 0
-    if start:
-        state = checkpoints.restore(start, jax.eval_shape(learner.initial_state))
-    else:
-        state = jax.jit(learner.initial_state)()
-
-    with (
-        contextlib.closing(History(folder, start)) as history,
-        show_progress(folder.path, start, config.steps) as advance,
-    ):
-        for step in range(start + 1, config.steps + 1):
-            state, on_device = learner.update(state, step - 1)
-            metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
-            is_milestone = step % config.eval_every == 0 or step == config.steps
-            if is_milestone:
-                metrics |= learner.validate(state)
-            if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-                history.plot()
-                raise NonFiniteError(_describe_divergence(step, broken, checkpoints))
-            history.append(step, metrics)
-            advance(step, metrics, is_milestone)
-            if step % config.checkpoint_every == 0 or step == config.steps:
-                history.sync()
-                history.plot()
-                checkpoints.save(step, state)
+    """Makes update number `step`, counted from 1."""
+    with spread.in_force():
+        state, on_device = learner.update(state, step - 1)
+    metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+    is_last = step == config.steps
+    if is_milestone := is_last or step % config.eval_every == 0:
+        metrics |= learner.validate(spread.here(state))
+    if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+        name = ("loss" if "loss" in broken else broken[0]).replace("_", " ")
+        kept = f"; {journal.abandon()}" if journal else ""
+        raise NonFiniteError(f"the {name} is not finite at step {step}{kept}")
+    if journal:
+        journal.record(step, metrics, is_milestone)
+        if is_last or step % config.checkpoint_every == 0:
+            journal.save(step, state)
     return state
-
-
-def _describe_divergence(step: int, broken: list[str], checkpoints: Checkpoints) -> str:
-    name, last = "loss" if "loss" in broken else broken[0], checkpoints.latest_step
-    kept = f"the checkpoint of step {last} is kept" if last else "no checkpoint had been saved yet"
-    return f"the {name.replace('_', ' ')} is not finite at step {step}; {kept}"

@@ -7,6 +7,8 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
+Advance = Callable[[int, dict[str, float], bool], None]
+
 _SHOWN = "loss", "return", "validation_"
 
 
@@ -15,9 +17,7 @@ def format_metrics(metrics: dict[str, float]) -> str:
 
 
 @contextlib.contextmanager
-def show_progress(
-    workdir: Path, start: int, total: int
-) -> Iterator[Callable[[int, dict[str, float], bool], None]]:
+def show_progress(workdir: Path, start: int, total: int) -> Iterator[Advance]:
     """Yields `advance(step, metrics, is_milestone)`. Milestones get a line of their own."""
     console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     bar = progress.Progress(

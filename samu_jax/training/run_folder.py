@@ -14,9 +14,10 @@ from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
 from samu_jax.paths import user_path
+from samu_jax.training import migrations
 from samu_jax.training.config import settings_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -67,17 +68,20 @@ class RunFolder:
         return self._record.exists() and self._config.exists()
 
     def config(self) -> ConfigDict:
-        return ConfigDict(_read_json(self._config))
+        stored = _read_json(self._config)
+        if self.record()["format_version"] == 1:
+            stored = migrations.from_format_1(stored)
+        return ConfigDict(stored)
 
     def record(self) -> dict[str, Any]:
         """What stays fixed from the run's start: the schedule's horizon and the task's metadata."""
         if not self._record.exists():
             raise UserError(f"{self.path} is not a run folder: it has no {self._record.name}")
         record = _read_json(self._record)
-        if record.get("format_version") != FORMAT_VERSION:
+        if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise UserError(
                 f"{self._record} has format version {record.get('format_version')}, but this "
-                f"release of samu-jax reads version {FORMAT_VERSION}"
+                f"release of samu-jax reads up to version {FORMAT_VERSION}"
             )
         return record
 
@@ -112,10 +116,13 @@ class RunFolder:
             if self.holds_run:
                 self._check_same_data(metadata["fingerprints"])
                 self._set_result_aside(config.steps)
+                # The config comes first, since migrating it again does no harm.
+                _write_json(self._config, config.to_dict())
+                _write_json(self._record, self.record() | {"format_version": FORMAT_VERSION})
             else:
                 record = {"format_version": FORMAT_VERSION, "horizon": horizon, **metadata}
                 _write_json(self._record, record)
-            _write_json(self._config, config.to_dict())
+                _write_json(self._config, config.to_dict())
             yield
         finally:
             lock.release()

@@ -19,15 +19,18 @@ FEATURES = 4
 CELLS = {
     "samu": functools.partial(samu_jax.SAMUCell, 4, 2, control_scale=0.5),
     "rtu": functools.partial(samu_jax.RTUCell, 4),
+    "lru": functools.partial(samu_jax.LRUCell, 4),
+    "mingru": functools.partial(samu_jax.MinGRUCell, 6),
     "rglru": functools.partial(samu_jax.RGLRUCell, FEATURES, 2),
 }
+DECAY_PARAMETER = {"rglru": "a_param", "mingru": "gate_bias"}
 KERNEL_MARKS = {"pallas_interpret": "slow_kernel", "pallas": "gpu", "triton": "triton"}
 EACH_CELL = pytest.mark.parametrize("name", CELLS)
 EACH_IMPLEMENTATION = pytest.mark.parametrize(
     ("name", "implementation"),
     [
         *((name, i) for name in ("samu", "rglru") for i in XLA_IMPLEMENTATIONS),
-        ("rtu", "auto"),
+        *((name, "auto") for name in ("rtu", "lru", "mingru")),
         *(
             pytest.param(name, implementation, marks=getattr(pytest.mark, mark))
             for name in ("samu", "rglru")
@@ -99,7 +102,7 @@ def test_extreme_parameters_stay_finite(name, implementation):
     run = with_gradients(functools.partial(cell.apply, method="scan"))
     p = params["params"]
     for value in (-30, 0, 30):
-        p["a_param" if name == "rglru" else "nu_log"][:] = value
+        p[DECAY_PARAMETER.get(name, "nu_log")][:] = value
         for logit in (-50, 50):
             if name == "rglru":
                 p["a_gate"]["b"][:], p["input_gate"]["b"][:] = logit, -logit
@@ -133,6 +136,8 @@ def test_a_slow_decay_survives_bfloat16(name, param_dtype):
     rate = -np.log(0.999)
     if name == "rglru":  # Zero logits open the gate halfway.
         params["params"]["a_param"][:] = np.log(np.expm1(rate / 4))
+    elif name == "mingru":
+        params["params"]["gate_bias"][:] = np.log(0.001 / 0.999)
     else:
         params["params"]["nu_log"][:], params["params"]["theta_log"][:] = np.log(rate), -30
     carry = cell.carry_from_state(jnp.ones_like(cell.state_of(carry), jnp.bfloat16))
@@ -141,9 +146,10 @@ def test_a_slow_decay_survives_bfloat16(name, param_dtype):
     by_steps = jax.lax.scan(functools.partial(cell.apply, params), carry, xs)
     expected = 0.3677
     if param_dtype == jnp.bfloat16:  # The parameter itself is rounded, but nothing after it.
-        stored = float(params["params"]["a_param" if name == "rglru" else "nu_log"][0])
+        stored = float(params["params"][DECAY_PARAMETER.get(name, "nu_log")][0])
+        softplus = np.log1p(np.exp(stored))
         expected = np.exp(
-            -1000 * (4 * np.log1p(np.exp(stored)) if name == "rglru" else np.exp(stored))
+            -1000 * {"rglru": 4 * softplus, "mingru": softplus}.get(name, np.exp(stored))
         )
     for final, ys in (scanner(cell)(params, carry, xs), by_steps):
         assert (cell.state_of(final).dtype, ys.dtype) == (jnp.float32, jnp.bfloat16)

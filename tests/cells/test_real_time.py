@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from harness import assert_close, perturbed
 
-from samu_jax import RNN, RealTime, RGLRUCell, RTUCell, SAMUCell
+from samu_jax import RNN, LRUCell, MinGRUCell, RealTime, RGLRUCell, RTUCell, SAMUCell
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -29,6 +29,8 @@ CELLS = {
     "rglru": RGLRUCell(FEATURES, 2),
     "rtu": RTUCell(4, r_min=0.7),
     "a group for each mode": SAMUCell(4, 4, gamma="learned", r_min=0.7),
+    "lru": LRUCell(3, r_min=0.7),
+    "mingru": MinGRUCell(5),
     "associative": STEERED.clone(implementation="associative"),
 }
 BOTH_TRACERS = pytest.mark.parametrize("name", ["samu", "rglru"])

@@ -159,3 +159,9 @@ def test_rematerialisation_is_honoured(layer, is_one_scan):
     program = str(jax.make_jaxpr(layer.apply)(params, XS))
     assert "checkpoint[" in program or "remat" in program
     assert ("name=_scan" in program) == is_one_scan
+
+
+def test_a_stepped_cell_keeps_a_float32_carry_in_bfloat16():
+    rnn = samu_jax.RNN(nn.SimpleCell(3, dtype=jnp.bfloat16), return_carry=True)
+    (carry, ys), _ = jax.eval_shape(rnn.init_with_output, jax.random.key(0), jnp.ones((2, 5, 4)))
+    assert (carry.dtype, ys.dtype) == (jnp.float32, jnp.bfloat16)

@@ -105,3 +105,39 @@ def test_an_episode_that_cannot_be_replayed_starts_anew(caplog):
 def test_a_wrong_name_is_explained(arguments, message):
     with pytest.raises(UserError, match=message):
         envs.make_batch(*arguments)
+
+
+class Walk(envs.Environment):
+    """Its state starts as integers. A float reaches the place only on the second step."""
+
+    actions = envs.Box(-1, 1, ())
+    time_limit = 9
+
+    def reset(self, key):
+        return (0, 0), 0
+
+    def step(self, key, state, action):
+        speed, place = state
+        return (action, place + speed), envs.Transition(place, 0, False)
+
+
+def test_a_state_that_starts_as_integers_is_not_rounded():
+    batch = envs.PureBatch(Walk())
+    episodes, step = batch.start(jax.random.key(0).reshape(1, 1)), jax.jit(batch.step)
+    for _ in range(5):
+        episodes, _ = step(episodes, np.full((1, 1, 1), 0.5))
+    assert episodes.observation.item() == 1.5
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"time_limit": 0}, "time_limit is 0"),
+        ({"time_limit": None}, "time_limit is None"),
+        ({"actions": gymnasium.spaces.Discrete(2)}, "must be a samu_jax.envs.Discrete"),
+        ({"reset": lambda self, key: ((0, 0), np.zeros(2))}, "observation's size"),
+    ],
+)
+def test_a_fault_in_your_own_environment_is_named(changes, message):
+    with pytest.raises(UserError, match=message):
+        envs.PureBatch(type("Faulty", (Walk,), changes)())

@@ -20,6 +20,20 @@ TINY = {
 }
 
 
+# Runs the command, and kills it just before a file or folder takes its final name.
+KILL_AT_RENAME = """
+import os, signal, sys
+from samu_jax.training import cli
+
+suffix = sys.argv.pop(1)
+def watch(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith(suffix):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
+cli.train_main()
+"""
+
+
 def changed(config, **settings):
     """A double underscore in a keyword stands for a dot."""
     config.update_from_flattened_dict({k.replace("__", "."): v for k, v in settings.items()})
@@ -29,6 +43,13 @@ def changed(config, **settings):
 def tiny_config(**settings):
     """The vowels job, shrunk."""
     return changed(changed(training.load_config("vowels"), **TINY), **settings)
+
+
+def tiny_ppo(**settings):
+    sizes = dict(seeds=1, steps=4, eval_episodes=4, checkpoint_every=2, env__count=4)
+    sizes |= dict(ppo__rollout=8, ppo__epochs=1, ppo__minibatches=2)
+    sizes |= dict(model__state_size=8, model__width=8, env__name="toy_envs:Clock")
+    return changed(training.load_config("ppo"), **sizes | settings)
 
 
 def tiny_flags(workdir):

@@ -16,7 +16,7 @@ def test_the_default_job_reaches_96_percent_and_eval_agrees(tmp_path):
     assert result["test_accuracy"] >= 0.96
     assert training.evaluate(tmp_path)["test_accuracy"] == result["test_accuracy"]
     assert json.loads((tmp_path / "result.json").read_text()) == result
-    assert (result["format_version"], result["implementation"]) == (1, "xla")
+    assert (result["format_version"], result["implementation"]) == (2, "xla")
     params = saved_state(tmp_path, result["step"])["params"]
     assert result["parameter_count"] == sum(x.size for x in jax.tree.leaves(params))
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
@@ -54,7 +54,7 @@ def test_regression_is_scored_in_the_targets_own_units(tmp_path):
 
 
 def test_test_data_has_no_say_in_training(tmp_path):
-    config = ramps(tmp_path, steps=4, eval_every=2)
+    config = ramps(tmp_path, steps=4, eval_every=2, data__test_fraction=0.0)
     training.train(config, tmp_path / "with")
     config.data.test = ""
     result = training.train(config, tmp_path / "without")
@@ -71,8 +71,11 @@ def test_state_bytes_count_every_layer_and_direction(cell):
     assert SeriesModel(spec, 2, width=5, layers=3, bidirectional=True).state_bytes == 6 * one_cell
 
 
-def test_a_prediction_does_not_depend_on_the_padding():
-    model = SeriesModel(CellSpec("samu", 8), outputs=3, width=8, layers=2, bidirectional=True)
+@pytest.mark.parametrize("stride", [0, 3])
+def test_a_prediction_does_not_depend_on_the_padding(stride):
+    model = SeriesModel(
+        CellSpec("samu", 8), outputs=3, width=8, layers=2, bidirectional=True, stride=stride
+    )
     xs, lengths = np.random.default_rng(0).normal(size=(1, 9, 2)), np.array([4])
     params, predict = jax.jit(model.init)(jax.random.key(0), xs, lengths), jax.jit(model.apply)
     np.testing.assert_allclose(

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from harness import assert_close, perturbed
-from jobs import changed, metrics_of, saved_state
+from jobs import changed, metrics_of, saved_state, tiny_ppo
 from scipy import special, stats
 
 from samu_jax import training
@@ -21,13 +21,6 @@ from samu_jax.training.tasks.ppo import PPOLearner
 
 def thorough(*values):
     return pytest.param(*values, marks=pytest.mark.thorough)
-
-
-def tiny_ppo(**settings):
-    sizes = dict(seeds=1, steps=4, eval_episodes=4, checkpoint_every=2, env__count=4)
-    sizes |= dict(ppo__rollout=8, ppo__epochs=1, ppo__minibatches=2)
-    sizes |= dict(model__state_size=8, model__width=8, env__name="toy_envs:Clock")
-    return changed(training.load_config("ppo"), **sizes | settings)
 
 
 def rollouts(count, **settings):
@@ -245,7 +238,7 @@ def test_eval_imports_no_environment_from_the_run_folder(tmp_path, monkeypatch):
     run = tmp_path / "downloaded"
     run.mkdir()
     (run / "planted.py").write_text("raise AssertionError")
-    (run / "run.json").write_text('{"format_version": 1}')
+    (run / "run.json").write_text('{"format_version": 2}')
     (run / "config.json").write_text(tiny_ppo(env__name="downloaded.planted:Env").to_json())
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(UserError, match="lies in the run folder"):

@@ -12,7 +12,15 @@ import filelock
 import jax
 import numpy as np
 import pytest
-from jobs import contents, metrics_of, saved_state, tiny_config, tiny_flags, write_series
+from jobs import (
+    KILL_AT_RENAME,
+    contents,
+    metrics_of,
+    saved_state,
+    tiny_config,
+    tiny_flags,
+    write_series,
+)
 
 from samu_jax import training
 from samu_jax.errors import UserError
@@ -30,20 +38,6 @@ def uninterrupted(tmp_path_factory):
 @pytest.fixture
 def run(uninterrupted, tmp_path):
     return shutil.copytree(uninterrupted, tmp_path / "run")
-
-
-# Runs the command, and kills it just before a file or folder takes its final name.
-KILL_AT_RENAME = """
-import os, signal, sys
-from samu_jax.training import cli
-
-suffix = sys.argv.pop(1)
-def watch(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith(suffix):
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(watch)
-cli.train_main()
-"""
 
 
 @pytest.mark.parametrize("moment", ["config.json", "checkpoints/2", "checkpoints/4", "result.json"])
@@ -188,4 +182,6 @@ def test_a_stored_run_of_format_1_evaluates_and_resumes(tmp_path):
     assert training.evaluate(run)["test_loss"] == pytest.approx(stored["test_loss"], rel=1e-5)
     config = training.series_config()
     config.update(json.loads((run / "config.json").read_text()) | {"steps": stored["step"] + 1})
-    assert training.train(config, run)["test_loss"] == pytest.approx(stored["test_loss"], rel=0.01)
+    result = training.train(config, run)
+    assert result["test_loss"] == pytest.approx(stored["test_loss"], rel=0.01)
+    assert training.evaluate(run)["test_loss"] == result["test_loss"]

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from samu_jax.cells.base import Carry
 from samu_jax.models import Agent
+from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
 from samu_jax.training.learner import Metrics, State
 from samu_jax.training.rl import objective
@@ -40,7 +41,7 @@ class Improver:
         state, experience = self.digest(state, rollout)
 
         def descend(state: State, picks: Array) -> tuple[State, Metrics]:
-            minibatch = self.minibatch(experience, rollout.carries, picks)
+            minibatch = split_batch(self.minibatch(experience, rollout.carries, picks))
             gradients, metrics = jax.grad(self.loss, has_aux=True)(state["params"], *minibatch)
             state, norms = learner.descend(self.optimizer, state, gradients)
             return state, metrics | norms

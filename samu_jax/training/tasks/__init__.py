@@ -5,11 +5,13 @@ from ml_collections import ConfigDict
 from samu_jax.errors import UserError
 from samu_jax.training.config import check_config
 from samu_jax.training.learner import Task
-from samu_jax.training.tasks import ppo, series, stream
+from samu_jax.training.tasks import memory, ppo, series, stream, text
 
 TASKS: dict[str, Task] = {
     "series": series.TASK,
     "stream": stream.TASK,
+    "text": text.TASK,
+    "memory": memory.TASK,
     "ppo": ppo.TASK,
 }
 

@@ -10,9 +10,17 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
-from samu_jax.ops.records import Workload
+from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
-from samu_jax.training.config import NOT_NEGATIVE, POSITIVE, PROPORTION, Rule, cell_settings, locked
+from samu_jax.training.config import (
+    CAUSAL,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROPORTION,
+    Rule,
+    cell_settings,
+    locked,
+)
 from samu_jax.training.learner import Metrics, SavedRun, State, Task
 from samu_jax.training.rl.improvement import Improver
 from samu_jax.training.rl.moments import Moments
@@ -47,12 +55,13 @@ def ppo_config() -> ConfigDict:
             value_weight=0.5,
             scale_rewards=True,
         ),
-        model=dict(cell_settings(state_size=128), width=64),
+        model=dict(cell_settings(state_size=128), width=64, bidirectional=False),
         optimizer=dict(learning_rate=3e-3, weight_decay=0.0, clip_norm=0.5),
     )
 
 
 _RULES: dict[str, Rule] = {
+    "model.bidirectional": CAUSAL,
     **dict.fromkeys(["seeds", "eval_episodes", "env.count"], POSITIVE),
     **dict.fromkeys(["ppo.rollout", "ppo.epochs", "ppo.minibatches", "ppo.clip"], POSITIVE),
     **dict.fromkeys(["env.time_limit", "ppo.entropy_weight", "ppo.value_weight"], NOT_NEGATIVE),
@@ -101,7 +110,7 @@ class PPOLearner:
             raise UserError(
                 f"config.ppo.minibatches is {ppo.minibatches}, but must divide the {items} {kind}"
             )
-        self._minibatch_shape = items // ppo.minibatches, 1 if real_time else ppo.rollout
+        self.scan_shape = items // ppo.minibatches, 1 if real_time else ppo.rollout
 
         self.player, self._tester = make_player(config, real_time), make_player(config)
         self._descents = ppo.epochs * ppo.minibatches
@@ -109,14 +118,13 @@ class PPOLearner:
         optimizer = learner.make_optimizer(config.optimizer, self._schedule)
         self.improver = Improver(self.player.agent, optimizer, ppo)
         self._learn = jax.jit(self._learn_from)
-        is_pure = self.player.batch.is_pure
-        self._run = jax.jit(self._update, donate_argnums=0) if is_pure else self._update
+        self.spec, is_pure = self.player.agent.spec, self.player.batch.is_pure
+        self.state_bytes = self.spec.state_bytes
+        self.most_devices = math.gcd(config.env.count, self.scan_shape[0]) if is_pure else 1
+        self._run = learner.compile_update(self._update) if is_pure else self._update
 
     def metadata(self) -> dict[str, Any]:
         return {"fingerprints": {}}
-
-    def workloads(self) -> list[Workload]:
-        return self.player.agent.spec.workloads(*self._minibatch_shape)
 
     def initial_state(self) -> State:
         count = self._config.env.count
@@ -144,19 +152,17 @@ class PPOLearner:
         }
 
     def report(self, state: State) -> Metrics:
-        config, spec = self._config, self.player.agent.spec
+        config = self._config
         return {
             **_scores(self._tester, config, _mind(state), config.seed, config.eval_episodes),
             "environment_steps": self._environment_steps(config.steps),
-            "implementation": spec.resolved_implementation(*self._minibatch_shape),
-            "state_bytes": spec.state_bytes,
             "parameter_count": learner.parameter_count(state["params"]) // config.seeds,
         }
 
     def collect(self, state: State, step: Array | int) -> tuple[State, Rollout]:
         time, count = self._config.ppo.rollout, self._config.env.count
         noise = self.player.noise(self._keys("actions"), step, time, count)
-        episodes, carry = state["play"]
+        episodes, carry = split_batch(state["play"], axis=1)
         episodes, carry, rollout = self.player.collect(_mind(state), episodes, carry, noise)
         return state | {"play": (episodes, carry)}, rollout
 

@@ -13,9 +13,9 @@ from samu_jax.cells.base import Carry
 from samu_jax.data.streams import NO_TARGET, DelayedRecall
 from samu_jax.errors import UserError
 from samu_jax.models import StreamModel
-from samu_jax.ops.records import Workload
+from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
-from samu_jax.training.config import NOT_NEGATIVE, POSITIVE, Rule, cell_settings, locked
+from samu_jax.training.config import CAUSAL, NOT_NEGATIVE, POSITIVE, Rule, cell_settings, locked
 from samu_jax.training.learner import Metrics, SavedRun, State, Task
 
 _SPLITS = "parameters", "train", "validation", "test"
@@ -34,13 +34,16 @@ def stream_config() -> ConfigDict:
         credit="real_time",
         stream=dict(chunk=8, delay=64, symbols=8),
         model=dict(
-            cell_settings(state_size=32, r_min=0.97, r_max=0.995, max_phase=math.pi), width=32
+            cell_settings(state_size=32, r_min=0.97, r_max=0.995, max_phase=math.pi),
+            width=32,
+            bidirectional=False,
         ),
         optimizer=dict(learning_rate=1e-2, warmup_fraction=0.05, weight_decay=0.0, clip_norm=1.0),
     )
 
 
 _RULES: dict[str, Rule] = {
+    "model.bidirectional": CAUSAL,
     "stream.chunk": POSITIVE,
     "stream.delay": NOT_NEGATIVE,
     "stream.symbols": ("2 or more", lambda x: x >= 2),
@@ -76,24 +79,21 @@ class StreamLearner:
         self._model = StreamModel(
             spec, vocabulary, self._data.symbols, config.model.width, real_time
         )
-        self._shape = config.batch_size, config.stream.chunk
-        self._schedule = learner.cosine_schedule(config.optimizer, horizon)
-        self._optimizer = learner.make_optimizer(config.optimizer, self._schedule)
-        self._compiled_update = jax.jit(self._update, donate_argnums=0)
+        self.spec, self.scan_shape = spec, (config.batch_size, config.stream.chunk)
+        self.state_bytes, self.most_devices = spec.state_bytes, config.batch_size
+        self._descent = learner.Descent(config.optimizer, horizon)
+        self._compiled_update = learner.compile_update(self._update)
         self._fresh_totals = jax.jit(self._totals_on_fresh_streams)
 
     def metadata(self) -> dict[str, Any]:
         return {"fingerprints": {}}
-
-    def workloads(self) -> list[Workload]:
-        return self._model.spec.workloads(*self._shape)
 
     def initial_state(self) -> State:
         model = self._model.clone(spec=self._model.spec.for_init(), real_time=False)
         example = model.initialize_carry(1), jnp.zeros((1, 1), jnp.int32)
         params = model.init(_key(self._config.seed, "parameters"), *example)["params"]
         carry = self._model.initialize_carry(self._config.batch_size)
-        return {"params": params, "optimizer": self._optimizer.init(params), "carry": [carry]}
+        return self._descent.start(params) | {"carry": [carry]}
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         return self._compiled_update(state, step)
@@ -104,8 +104,6 @@ class StreamLearner:
     def report(self, state: State) -> Metrics:
         return {
             **self.score(state["params"], self._config.seed, "test"),
-            "implementation": self._model.spec.resolved_implementation(*self._shape),
-            "state_bytes": self._model.spec.state_bytes,
             "parameter_count": learner.parameter_count(state["params"]),
         }
 
@@ -125,9 +123,9 @@ class StreamLearner:
         return lax.scan(read, model.initialize_carry(_SCORED_STREAMS), starts)[1].sum(axis=0)
 
     def _update(self, state: State, step: Array) -> tuple[State, Metrics]:
-        streams, chunk = self._shape
+        streams, chunk = self.scan_shape
         key = _key(self._config.seed, "train")
-        tokens, targets = self._data.read(key, streams, step * chunk, chunk)
+        tokens, targets = split_batch(self._data.read(key, streams, step * chunk, chunk))
 
         def loss_of(params: Any) -> tuple[Array, Carry]:
             outputs: Any = self._model.apply({"params": params}, state["carry"][0], tokens)
@@ -135,8 +133,7 @@ class StreamLearner:
             return loss / jnp.maximum(count, 1), outputs[0]
 
         (loss, carry), gradients = jax.value_and_grad(loss_of, has_aux=True)(state["params"])
-        state, norms = learner.descend(self._optimizer, state | {"carry": [carry]}, gradients)
-        return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
+        return self._descent.step(state | {"carry": [carry]}, loss, gradients, step)
 
 
 def evaluate(run: SavedRun, *, seed: int | None = None) -> Metrics:

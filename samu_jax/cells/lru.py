@@ -1,0 +1,68 @@
+"""The Linear Recurrent Unit."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+from samu_jax.cells.samu import ModalCell
+from samu_jax.cells.tracers import Parameters
+from samu_jax.ops import arguments
+
+
+class LRUCell(ModalCell):
+    """The LRU (Orvieto et al. 2023): `RTUCell`'s modes with a learned gamma, and a readout.
+
+    ::
+
+        z[t] = exp(-nu + i theta) z[t-1] + gamma (x[t] @ wx1 + i x[t] @ wx2)
+        y[t] = Re(z[t] @ (c_real + i c_imaginary)) + d x[t]
+
+    The output is as wide as the input. The attributes are `RTUCell`'s, but `activation_fn`, which
+    applies to y, is None by default.
+
+    >>> import jax
+    >>> cell, xs = LRUCell(modes=8), jnp.ones((2, 5, 3))
+    >>> carry = cell.initialize_carry(None, (2, 3))
+    >>> params = cell.init(jax.random.key(0), carry, xs[:, 0])
+    >>> cell.apply(params, carry, xs, method="scan")[1].shape
+    (2, 5, 3)
+    """
+
+    _: dataclasses.KW_ONLY
+    gamma: Literal["derived", "learned"] = "learned"
+    activation_fn: Callable[[Array], Array] | None = None
+
+    @nn.compact
+    def parameters(self, features: int) -> Parameters:
+        # Each part of a mode starts with unit variance, so this gives Re(z C) the same.
+        readout = nn.initializers.normal((2 * self.modes) ** -0.5), (self.modes, features)
+        starts: dict[str, tuple] = {
+            "c_real": readout,
+            "c_imaginary": readout,
+            "d": (nn.initializers.normal(1.0), (features,)),
+        }
+        params = {k: self.param(k, *start, self.param_dtype) for k, start in starts.items()}
+        return self._mode_parameters(features) | params
+
+    @nn.nowrap
+    def equations(
+        self,
+        params: Parameters,
+        carry: Array,
+        xs: Array,
+        reset: Array | None,
+        mask: Array | None,
+        **sides: Array,
+    ) -> tuple[Array, Array]:
+        of_modes = {k: v for k, v in params.items() if k not in ("c_real", "c_imaginary", "d")}
+        carry, states = self._states(of_modes, carry, xs, reset, mask, relu=False)
+        readout = jnp.vstack([params["c_real"], -params["c_imaginary"]]).astype(states.dtype)
+        skip = lax.broadcast_to_rank(params["d"].astype(states.dtype), xs.ndim)
+        ys = jnp.dot(states, readout) + skip * xs.astype(states.dtype)
+        if self.activation_fn is None:
+            return carry, ys
+        return carry, arguments.zero_padding(mask, self.activation_fn(ys))

@@ -1,0 +1,76 @@
+"""NumPy's `.npz` files: `x`, and optionally `y` and `lengths`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from samu_jax.data import fields
+from samu_jax.data.layout import Layout
+from samu_jax.data.series import MOST_VALUES, Series, SeriesSet, check_size
+from samu_jax.data.targets import with_targets
+from samu_jax.errors import UserError
+
+_KEYS = "x", "y", "lengths"
+
+
+def read(source: str, path: Path, layout: Layout) -> SeriesSet:
+    arrays = _load(source, path)
+    x = _time_second(source, arrays["x"], layout.time_axis)
+    for key in arrays.keys() - {"x"}:
+        if arrays[key].shape not in ((len(x),), (len(x), 1)):
+            raise UserError(
+                f"{source}: {key} has shape {arrays[key].shape}, but must have one entry for each "
+                f"of the {len(x)} series"
+            )
+    lengths = arrays.get("lengths", np.full(len(x), x.shape[1])).ravel()
+    if lengths.dtype.kind not in "iu" or lengths.min() < 1 or lengths.max() > x.shape[1]:
+        raise UserError(f"{source}: lengths must be whole numbers from 1 to {x.shape[1]}")
+    targets = arrays["y"].ravel().tolist() if "y" in arrays else [None] * len(x)
+
+    series = []
+    for index, (padded, length, target) in enumerate(zip(x, lengths, targets, strict=True)):
+        values = padded[:length].astype(np.float64)
+        present = np.flatnonzero(~np.isnan(values).all(axis=1))
+        if not len(present) or (np.abs(values) > fields.LARGEST).any():
+            problem = "a value is too large for float32" if len(present) else "it has no values"
+            raise UserError(f"{source}, series {index}: {problem}; NaN marks a missing value")
+        text = target.decode(errors="replace") if isinstance(target, bytes) else target
+        label = None if text is None else str(text).strip()
+        series.append(Series(values[: present[-1] + 1], None, label, index))
+    return with_targets(SeriesSet(source, series, None, unit="series"), layout)
+
+
+def _load(source: str, path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
+            # A small file can unpack to a huge one.
+            if sum(member.file_size for member in archive.zip.infolist()) > 8 * MOST_VALUES:
+                raise UserError(f"{source}: the arrays unpack to more than the limit of 4 GiB")
+            keys = {key.lower(): key for key in archive.files}
+            if "x" not in keys:
+                raise UserError(f"{source}: it has {', '.join(archive.files)}, but no array x")
+            return {key: np.asarray(archive[keys[key]]) for key in _KEYS if key in keys}
+    except UserError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        raise UserError(f"{source}: this is not an .npz file of plain arrays ({error})") from error
+
+
+def _time_second(source: str, x: np.ndarray, time_axis: int) -> np.ndarray:
+    if x.dtype.kind not in "biuf" or x.ndim not in (2, 3) or not x.size:
+        raise UserError(
+            f"{source}: x is {x.dtype} of shape {x.shape}, but must be real numbers of shape "
+            "(series, time) or (series, time, channels)"
+        )
+    check_size(source, *x.shape)
+    if x.ndim == 2:
+        return x[..., None]
+    if not time_axis and x.shape[2] > x.shape[1]:
+        raise UserError(
+            f"{source}: x has shape {x.shape}. Set config.data.time_axis to 2 if that is (series, "
+            "channels, time), or to 1 if it is (series, time, channels)"
+        )
+    return x.swapaxes(1, 2) if time_axis == 2 else x

@@ -1,0 +1,141 @@
+"""Hawk (De et al. 2024), with any cell as its mixer."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from samu_jax.cells import RNN
+from samu_jax.cells.base import Carry
+from samu_jax.models.convolution import CausalConvolution
+from samu_jax.models.registry import CellSpec
+
+Flags = Bool[Array, "batch time"] | None
+
+_TAPS = 4
+
+
+class BlockCarry(NamedTuple):
+    convolution: Array
+    cell: Carry
+
+
+class RecurrentBlock(nn.Module):
+    """`linear_out(cell(conv(linear_x(x))) * gelu(linear_y(x)))`.
+
+    With RG-LRU, the parameter tree is that of RecurrentGemma's `RecurrentBlock`.
+    """
+
+    spec: CellSpec
+
+    @nn.nowrap
+    def initialize_carry(self, batch: int) -> BlockCarry:
+        key, shape = jax.random.key(0), (batch, self.spec.state_size)
+        cells = CausalConvolution(_TAPS, parent=None), self.spec.build()
+        return BlockCarry(*(cell.initialize_carry(key, shape) for cell in cells))
+
+    @nn.compact
+    def __call__(
+        self,
+        carry: BlockCarry,
+        xs: Float[Array, "batch time width"],
+        reset: Flags = None,
+        mask: Flags = None,
+    ) -> tuple[BlockCarry, Float[Array, "batch time width"]]:
+        def linear(name: str, features: int, x: Array) -> Array:
+            return nn.Dense(features, dtype=self.spec.dtype, name=f"linear_{name}")(x)
+
+        convolution = CausalConvolution(_TAPS, self.spec.dtype, name="conv_1d")
+        cell = self.spec.build("rg_lru" if self.spec.cell == "rglru" else "cell")
+        ys = linear("x", self.spec.state_size, xs)
+        buffer, ys = convolution.scan(carry.convolution, ys, reset=reset, mask=mask)
+        state, ys = RNN(cell, return_carry=True)(
+            ys, initial_carry=carry.cell, reset=reset, mask=mask
+        )
+        ys *= nn.gelu(linear("y", ys.shape[-1], xs))
+        return BlockCarry(buffer, state), linear("out", xs.shape[-1], ys)
+
+
+class ResidualLayer(nn.Module):
+    """The recurrent block and then a gated-GELU MLP, each after an RMSNorm."""
+
+    spec: CellSpec
+    expansion: int
+    dropout: float
+    train: bool
+
+    @nn.compact
+    def __call__(
+        self, carry: BlockCarry, x: Array, reset: Flags, mask: Flags
+    ) -> tuple[BlockCarry, Array]:
+        dtype, width = self.spec.dtype, x.shape[-1]
+        dropout = nn.Dropout(self.dropout, deterministic=not self.train)
+        y = nn.RMSNorm(dtype=dtype, name="block_norm")(x)
+        carry, y = RecurrentBlock(self.spec, name="block")(carry, y, reset, mask)
+        x += dropout(y)
+
+        y = nn.RMSNorm(dtype=dtype, name="mlp_norm")(x)
+        gate, value = (
+            nn.Dense(self.expansion * width, dtype=dtype, name=name)(y) for name in ("gate", "up")
+        )
+        return carry, x + dropout(nn.Dense(width, dtype=dtype, name="down")(nn.gelu(gate) * value))
+
+
+class Hawk(nn.Module):
+    """A causal model with outputs at every position. One token is a decode step.
+
+    Attributes:
+        vocabulary: How many tokens there are; None for inputs of real vectors.
+        expansion: The MLP's width, in multiples of `width`.
+        remat: Recomputes each layer in the backward pass, in place of storing its activations.
+    """
+
+    spec: CellSpec
+    vocabulary: int | None
+    outputs: int
+    width: int
+    layers: int
+    expansion: int = 3
+    dropout: float = 0.0
+    remat: bool = False
+
+    @property
+    def state_bytes(self) -> int:
+        """One sequence's, over all cells and convolutions."""
+        return self.layers * (self.spec.state_bytes + 4 * (_TAPS - 1) * self.spec.state_size)
+
+    @nn.nowrap
+    def initialize_carry(self, batch: int) -> list[BlockCarry]:
+        block = RecurrentBlock(self.spec, parent=None)
+        return [block.initialize_carry(batch) for _ in range(self.layers)]
+
+    @nn.nowrap
+    def initial_params(self, key: Array, inputs: Array) -> Any:
+        model = self.clone(spec=self.spec.for_init())
+        return model.init(key, model.initialize_carry(len(inputs)), inputs)["params"]
+
+    @nn.compact
+    def __call__(
+        self,
+        carry: list[BlockCarry],
+        inputs: Array,
+        reset: Flags = None,
+        mask: Flags = None,
+        train: bool = False,
+    ) -> tuple[list[BlockCarry], Float[Array, "batch time outputs"]]:
+        # The residual stream stays float32, since every layer adds to it.
+        if self.vocabulary is None:
+            x = nn.Dense(self.width, name="encoder")(inputs)
+        else:
+            unit = nn.initializers.normal(1.0)
+            x = nn.Embed(self.vocabulary, self.width, embedding_init=unit, name="encoder")(inputs)
+        layer_class: Any = nn.remat(ResidualLayer) if self.remat else ResidualLayer
+        carry = list(carry)
+        for i in range(self.layers):
+            layer = layer_class(self.spec, self.expansion, self.dropout, train, name=f"layer_{i}")
+            carry[i], x = layer(carry[i], x, reset, mask)
+        x = nn.RMSNorm(dtype=self.spec.dtype, name="norm")(x)
+        logits = nn.Dense(self.outputs, dtype=self.spec.dtype, name="head")(x)
+        return carry, logits.astype(jnp.float32)

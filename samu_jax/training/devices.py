@@ -1,0 +1,89 @@
+"""Spreads a run over devices and processes. With one of each, nothing here does anything.
+
+Every device holds the whole state, and computes on its share of each batch. Process 0 leads: it
+alone touches the run folder, so the machines need no shared disk.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from samu_jax.errors import UserError
+from samu_jax.ops.sharding import BATCH_AXIS
+
+_logger = logging.getLogger(__name__)
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def available() -> list[Any]:
+    return jax.devices()
+
+
+class Spread:
+    """The most devices that can share a batch evenly."""
+
+    def __init__(self, batch: int) -> None:
+        devices = available()
+        self.count = max(n for n in range(1, len(devices) + 1) if batch % n == 0)
+        if self.count < len(devices):
+            problem = f"this job's batch splits {batch} ways, so not over {len(devices)} devices"
+            if jax.process_count() > 1:
+                raise UserError(problem)
+            _logger.warning("Using %d: %s.", self.count, problem)
+        self._mesh = Mesh(devices[: self.count], BATCH_AXIS, (AxisType.Auto,))
+
+    def in_force(self) -> contextlib.AbstractContextManager:
+        return jax.set_mesh(self._mesh) if self.count > 1 else contextlib.nullcontext()
+
+    def everywhere(self, state: Any) -> Any:
+        """The leader's state, on every device."""
+        if self.count == 1:
+            return state
+        sharding = NamedSharding(self._mesh, PartitionSpec())
+        return jax.device_put(from_leader(jax.device_get(state)), sharding)
+
+    def here(self, state: Any) -> Any:
+        """This process's own copy, on one device."""
+        return state if self.count == 1 else jax.tree.map(lambda x: x.addressable_data(0), state)
+
+
+def from_leader(tree: Any) -> Any:
+    return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
+
+
+@contextlib.contextmanager
+def all_or_none() -> Iterator[None]:
+    """A mistake that one process finds stops them all, and none is left waiting for it."""
+    try:
+        yield
+    except (UserError, OSError):
+        _gather(True)
+        raise
+    if (failed := _gather(False)).any():
+        raise UserError(f"process {failed.argmax()} has stopped, and says why")
+
+
+def check_same(description: Any) -> None:
+    """Raises a UserError unless every process gives the same JSON."""
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode()).digest()
+    digests = _gather(np.frombuffer(digest, np.uint8))
+    if (differs := (digests != digests[0]).any(axis=1)).any():
+        raise UserError(
+            f"process {differs.argmax()} has another config or other data than process 0"
+        )
+
+
+def _gather(value: Any) -> np.ndarray:
+    value = np.asarray(value)
+    return multihost_utils.process_allgather(value) if jax.process_count() > 1 else value[None]

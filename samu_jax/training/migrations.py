@@ -1,0 +1,21 @@
+"""Brings the config of an older run folder up to date, without changing what it means."""
+
+from typing import Any
+
+
+def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 added tables, a test split and the convolutional encoder to the task "series"."""
+    data = dict(
+        test_fraction=0.2 if config["data"]["test"] else 0.0,  # It is unused beside a test file.
+        differences=False,
+        series_column="",
+        time_column="",
+        label_column="",
+        ignore_columns="",
+        target="auto",
+        label_case="auto",
+        decimal="auto",
+        time_axis=0,
+    )
+    model = dict(stride=0, most_tokens=192)
+    return config | {"data": data | config["data"], "model": model | config["model"]}

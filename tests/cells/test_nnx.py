@@ -1,0 +1,72 @@
+"""The NNX faces, in NNX's own layers and against Linen."""
+
+import jax
+import numpy as np
+import pytest
+from harness import assert_close, perturbed
+
+import samu_jax
+
+nnx = pytest.importorskip(
+    "flax.nnx", "it fails on this jax", exc_type=(ImportError, AttributeError)
+)
+from samu_jax import nnx as faces  # noqa: E402
+
+RNG = np.random.default_rng(0)
+XS, SELECTOR = (RNG.normal(size=(2, 7, n)).astype(np.float32) for n in (4, 3))
+FLAGS = {"reset": RNG.random((2, 7)) < 0.3, "seq_lengths": np.array([7, 4])}
+ARGUMENTS = {
+    "SAMUCell": ((4, 6, 2), (6, 2)),
+    "RGLRUCell": ((4, 2), (4, 2)),
+    "RTUCell": ((4, 3), (3,)),
+    "LRUCell": ((4, 3), (3,)),
+    "MinGRUCell": ((4, 5), (5,)),
+}
+
+
+def params_of(module):
+    return nnx.to_pure_dict(nnx.state(module, nnx.Param))
+
+
+def moved(module):
+    nnx.update(module, perturbed(nnx.state(module, nnx.Param)))
+    return module
+
+
+def assert_same_with_gradients(layer, linen, **keywords):
+    def loss(ys):
+        return jax.numpy.sin(ys).sum()
+
+    value, gradients = nnx.jit(nnx.value_and_grad(lambda m: loss(m(XS, **keywords))))(layer)
+    expected = jax.jit(
+        jax.value_and_grad(lambda p: loss(linen.apply({"params": p}, XS, **keywords)))
+    )
+    assert_close((value, nnx.to_pure_dict(gradients)), expected(params_of(layer)))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.thorough) if i > 1 else n for i, n in enumerate(ARGUMENTS)],
+)
+def test_a_cell_in_nnxs_own_rnn_is_the_linen_cell(name):
+    cell = moved(getattr(faces, name)(*ARGUMENTS[name][0], rngs=nnx.Rngs(0)))
+    assert_same_with_gradients(
+        nnx.RNN(cell), samu_jax.RNN(getattr(samu_jax, name)(*ARGUMENTS[name][1]))
+    )
+
+
+def test_both_directions_with_resets_lengths_and_a_selector():
+    rngs = nnx.Rngs(0)
+    rnns = [faces.RNN(faces.SAMUCell(4, 3, selector_features=3, rngs=rngs)) for _ in range(2)]
+    assert (rnns[0].cell.wx1[...] != rnns[1].cell.wx1[...]).all()
+    linen = samu_jax.Bidirectional(*(samu_jax.RNN(samu_jax.SAMUCell(3)) for _ in range(2)))
+    assert_same_with_gradients(moved(faces.Bidirectional(*rnns)), linen, selector=SELECTOR, **FLAGS)
+
+
+def test_nnxs_own_cells_get_resets_and_masks():
+    cell = nnx.OptimizedLSTMCell(4, 5, rngs=nnx.Rngs(0))
+    reset = np.broadcast_to(np.arange(7) == 2, (2, 7))
+    ys = nnx.jit(lambda m: m(XS, reset=reset, seq_lengths=np.array([7, 4])))(faces.RNN(cell))
+    expected = nnx.jit(lambda m: m(XS[:, 2:]))(nnx.RNN(cell))
+    assert_close((ys[0, 2:], ys[1, 2:4]), (expected[0], expected[1, :2]))
+    assert not ys[1, 4:].any()

@@ -1,0 +1,129 @@
+import functools
+import itertools
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import assert_close, perturbed
+
+from samu_jax.models import CELLS, CellSpec, Hawk, RecurrentBlock, generate
+from samu_jax.models.convolution import CausalConvolution
+
+RNG = np.random.default_rng(0)
+XS = RNG.normal(size=(2, 10, 4)).astype(np.float32)
+TOKENS = RNG.integers(11, size=(2, 10))
+
+
+def hawk(cell="samu", **settings):
+    model = Hawk(CellSpec(cell, 6), vocabulary=11, outputs=11, width=8, layers=2, **settings)
+    return model, perturbed(jax.jit(model.initial_params)(jax.random.key(0), TOKENS))
+
+
+def test_the_convolution_sees_only_its_segments_real_tokens(strict):
+    convolution, rng = CausalConvolution(), np.random.default_rng(1)
+    xs = rng.normal(size=(30, 12, 2)).astype(np.float32)
+    reset, mask = rng.random((30, 12)) < 0.2, rng.random((30, 12)) < 0.7
+    carry = rng.normal(size=(30, 3, 2)).astype(np.float32)
+    params = perturbed(jax.jit(convolution.init)(jax.random.key(0), carry, xs[:, 0]))
+
+    expected_carry, expected = carry.copy(), np.zeros_like(xs)
+    for b, t in zip(*np.nonzero(mask), strict=True):
+        window = np.vstack([expected_carry[b] * ~reset[b, t], xs[b, t]])
+        expected[b, t] = (window * params["params"]["w"]).sum(0) + params["params"]["b"]
+        expected_carry[b] = window[1:]
+
+    xs[~mask] = np.nan
+    scan = jax.jit(functools.partial(convolution.apply, method="scan"))
+    assert_close(scan(params, carry, xs, reset=reset, mask=mask), (expected_carry, expected))
+    step = jax.jit(convolution.apply)
+    for t in range(12):
+        carry, y = step(params, carry, xs[:, t], reset=reset[:, t], mask=mask[:, t])
+        assert_close(y, expected[:, t])
+
+
+@pytest.mark.parametrize(
+    "cell", [c if c == "samu" else pytest.param(c, marks=pytest.mark.thorough) for c in CELLS]
+)
+def test_chunked_calls_agree_and_nothing_leaks_through_a_reset_or_from_the_future(cell):
+    model, params = hawk(cell)
+    reset = np.broadcast_to(np.arange(10) == 5, (2, 10))
+
+    @functools.partial(jax.jit, static_argnums=2)
+    def run(params, tokens, cuts):
+        carry, outputs = model.initialize_carry(2), []
+        for part in itertools.starmap(slice, itertools.pairwise(cuts)):
+            carry, logits = model.apply({"params": params}, carry, tokens[:, part], reset[:, part])
+            outputs.append(logits)
+        return jnp.concatenate(outputs, axis=1)
+
+    whole = run(params, TOKENS, (0, 10))
+    other = np.where(np.isin(np.arange(10), [2, 3, 4]), (TOKENS + 1) % 11, TOKENS)
+    changed = run(params, other, (0, 3, 4, 10))
+    assert_close((changed[:, :2], changed[:, 5:]), (whole[:, :2], whole[:, 5:]))
+    assert_close(changed, run(params, other, (0, 10)))
+    assert abs(changed - whole)[:, 2:5].max(axis=-1).min() > 1e-3
+
+    carry = model.initialize_carry(1)
+    flags = 2 * 4 * (cell == "rglru")  # Whether each layer has started is no state.
+    assert model.state_bytes == sum(x.nbytes for x in jax.tree.leaves(carry)) - flags
+
+
+@pytest.mark.thorough
+def test_gradients_are_the_same_in_chunks_and_with_rematerialisation():
+    model, params = hawk(dropout=0.5)
+
+    @functools.partial(jax.jit, static_argnums=(0, 2, 3))
+    @functools.partial(jax.grad, argnums=1)
+    def gradient(model, params, cuts, train):
+        carry, total = model.initialize_carry(2), 0
+        for tokens in np.split(TOKENS, cuts, axis=1):
+            carry, logits = model.apply(
+                {"params": params}, carry, tokens, train=train, rngs={"dropout": jax.random.key(1)}
+            )
+            total += jnp.sin(logits).sum()
+        return total
+
+    assert_close(gradient(model, params, (3, 4), False), gradient(model, params, (), False), 1e-4)
+    remat = model.clone(remat=True)
+    assert_close(gradient(remat, params, (), True), gradient(model, params, (), True), 1e-4)
+    assert "remat" in str(jax.make_jaxpr(gradient, (0, 2, 3))(remat, params, (), True))
+
+
+def test_the_block_is_recurrentgemmas_on_its_weights():
+    with warnings.catch_warnings(action="ignore"):
+        from recurrentgemma.jax import modules
+    theirs, ours = (
+        modules.RecurrentBlock(4, 2, 6),
+        RecurrentBlock(CellSpec("rglru", 6, num_blocks=2)),
+    )
+    positions = np.broadcast_to(np.arange(10), (2, 10))
+    params = perturbed(jax.jit(theirs.init)(jax.random.key(0), XS[:, :1], positions[:, :1]))
+
+    def with_gradient(run):
+        return jax.jit(jax.value_and_grad(lambda p: jnp.sin(run(p)).sum()))(params), jax.jit(run)(
+            params
+        )
+
+    assert_close(
+        with_gradient(lambda p: ours.apply(p, ours.initialize_carry(2), XS)[1]),
+        with_gradient(lambda p: theirs.apply(p, XS, positions)[0]),
+    )
+
+
+def test_prefill_and_decode_give_the_logits_of_one_scan():
+    model, params = hawk()
+    prompt, key = RNG.integers(11, size=300).tolist(), jax.random.key(3)  # More than one chunk
+    tokens = list(itertools.islice(generate(model, params, prompt, key, 0.7), 30))
+
+    apply = jax.jit(functools.partial(model.apply, {"params": params}))
+    logits = apply(model.initialize_carry(1), np.array([prompt + tokens]))[1][0, 299:-1]
+    noise = jax.vmap(lambda i: jax.random.gumbel(jax.random.fold_in(key, i), (11,)))(np.arange(30))
+    assert tokens == (logits / 0.7 + noise).argmax(axis=-1).tolist()
+    assert len(set(tokens)) > 3
+
+    carry = apply(model.initialize_carry(1), np.array([prompt]))[0]
+    for token, expected in zip(tokens, logits[1:], strict=False):
+        carry, stepped = apply(carry, np.array([[token]]))
+        assert_close(stepped[0, 0], expected)
