@@ -53,6 +53,7 @@ benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/rglru_cell.py
 	$(BIN)/python benchmarks/real_time.py
 	$(BIN)/python benchmarks/ppo_speed.py
+	$(BIN)/python benchmarks/scaling.py
 
 benchmark-gpu: .venv/installedcuda .venv/installed$(EXTRAS) .venv/test-tools
 	$(BIN)/python benchmarks/gpu.py $(ARGS)

@@ -1,4 +1,7 @@
-"""Classification or regression of your own `.ts` files: set `data.train` and `data.test`."""
+"""Classification or regression of your own files: set `data.train`, and `data.test` if you have it.
+
+One recipe for every data set, chosen by benchmarks/series_settings.py.
+"""
 
 from ml_collections import ConfigDict
 
@@ -6,4 +9,11 @@ from samu_jax.training import series_config
 
 
 def get_config() -> ConfigDict:
-    return series_config()
+    config = series_config()
+    config.steps = 3000
+    config.data.validation_fraction = 0.0  # A fixed recipe has nothing to choose.
+    config.data.differences = True
+    config.model.stride = 2
+    config.model.width, config.model.state_size = 48, 64
+    config.model.dropout = 0.4
+    return config

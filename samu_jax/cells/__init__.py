@@ -7,10 +7,12 @@ from samu_jax.cells.real_time import RealTime, RealTimeCarry
 from samu_jax.cells.rglru import RGLRUCarry, RGLRUCell
 from samu_jax.cells.rnn import RNN, Bidirectional
 from samu_jax.cells.samu import RTUCell, SAMUCell
+from samu_jax.cells.tracers import ChannelTracer
 
 __all__ = [
     "RNN",
     "Bidirectional",
+    "ChannelTracer",
     "LRUCell",
     "LinearCell",
     "MinGRUCell",

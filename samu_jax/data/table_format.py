@@ -4,6 +4,7 @@ import array
 import dataclasses
 import itertools
 import math
+import string
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
@@ -118,8 +119,12 @@ def _named_columns(source: str, header: list[str], layout: Layout, needs_labels:
     values = [i for i, name in enumerate(names) if name and name not in ignored and i not in taken]
     if not values:
         raise UserError(f"{source}: none of the columns is left for the values: {listed}")
-    if time is not None:  # So that the order of the columns changes nothing.
+    # So that the order of the columns changes nothing, where their names give one.
+    if time is not None:
         values.sort(key=names.__getitem__)
+    elif len(stems := {names[i].rstrip(string.digits) for i in values}) == 1:
+        start = len(stems.pop())
+        values.sort(key=lambda i: int(names[i][start:] or 0))
     return _Columns(series, time, label, values)
 
 

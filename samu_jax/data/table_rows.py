@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import itertools
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from typing import TextIO
 
@@ -44,14 +45,19 @@ class Table:
         if not top:
             raise UserError(f"{source}: the file has no rows")
         widest = max(len(cells) for _, cells in top)
+        wide = [cells for _, cells in top if 2 * len(cells) > widest]
         header = None
         for line, cells in top:
-            is_wide = 2 * len(cells) > widest
-            if is_wide and (_counts_up(cells) or any(cell.casefold() in names for cell in cells)):
-                return dataclasses.replace(table, header=cells, first_line=line + 1)
+            # A label recurs in other rows, as a column's name or a title doesn't.
+            once = set(cells).difference(*(other for other in wide if other != cells))
+            if cells in wide:
+                if _counts_up(cells) or any(cell.casefold() in names for cell in once):
+                    return dataclasses.replace(table, header=cells, first_line=line + 1)
+            elif len(cells) <= 3 and cells[0] in once and not fields.looks_like_number(cells[0]):
+                continue  # A title, such as "Gait study, 2024"
             if _is_data(cells):
                 return dataclasses.replace(table, header=header, first_line=line)
-            header = cells if is_wide else header
+            header = cells if cells in wide else header
         raise UserError(f"{source}: found no header and no numbers in the first {_TOP} rows")
 
     def rows(self) -> Iterator[Row]:
@@ -64,6 +70,8 @@ class Table:
                     line, end = end + 1, reader.line_num
                     if "\ufffd" in (text := "".join(row)) or "\0" in text:
                         raise csv.Error("this is not UTF-8 text; save the file as UTF-8")
+                    if not text.isascii():  # An accent may be stored apart from its letter.
+                        row = [unicodedata.normalize("NFC", cell) for cell in row]
                     cells = [cell.strip() for cell in row]
                     while cells and not cells[-1]:
                         cells.pop()

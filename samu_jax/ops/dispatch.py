@@ -71,6 +71,7 @@ def scan(
 
     rows = arguments.merge_batch((per_token, state, flags), write.shape[:-2])
     is_local = sharding.is_split(len(rows[1]))
+    sharding.check_can_split(implementation, len(rows[1]))
 
     def run(rows: tuple, shared: tuple) -> tuple[Array, Array]:
         per_token, state, flags = rows

@@ -80,6 +80,7 @@ def run_cell(
     if arguments.state_dtype(*jax.tree.leaves(operands)) != jnp.float32:
         ruled_out = "the state must be float32"
     implementation = checked(implementation)
+    sharding.check_can_split(implementation, workload.batch)
     settings = _settings(implementation, workload, ruled_out, operands) if xs.size else None
     if settings is None:
         return equations(*operands, *flags)

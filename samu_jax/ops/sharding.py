@@ -7,6 +7,8 @@ import jax
 from jax import lax
 from jax.sharding import PartitionSpec
 
+from samu_jax.ops.implementations import Implementation, Pallas
+
 BATCH_AXIS = "batch"
 
 
@@ -18,6 +20,12 @@ def batch_shards() -> int:
 
 def is_split(batch: int) -> bool:
     return batch_shards() > 1 and batch % batch_shards() == 0
+
+
+def check_can_split(implementation: Implementation, batch: int) -> None:
+    # Each device checks the interpreter's shared memory while the others are still using it.
+    if isinstance(implementation, Pallas) and implementation.interpret and is_split(batch):
+        raise ValueError("JAX's GPU interpreter runs on one device, but this batch is sharded")
 
 
 def split_batch(tree: Any, axis: int = 0) -> Any:

@@ -37,7 +37,9 @@ class Spread:
         devices = available()
         self.count = max(n for n in range(1, len(devices) + 1) if batch % n == 0)
         if self.count < len(devices):
-            problem = f"this job's batch splits {batch} ways, so not over {len(devices)} devices"
+            problem = (
+                f"this job's work comes in {batch} parts, which {len(devices)} devices can't share"
+            )
             if jax.process_count() > 1:
                 raise UserError(problem)
             _logger.warning("Using %d: %s.", self.count, problem)

@@ -49,7 +49,8 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
     horizon = int(devices.from_leader(horizon))
     with devices.all_or_none():
         learner = task.learner(config, horizon)
-        spread = devices.Spread(learner.most_devices)
+        is_interpreted = learner.spec.implementation == "pallas_interpret"
+        spread = devices.Spread(1 if is_interpreted else learner.most_devices)
     devices.check_same([settings, learner.metadata()["fingerprints"]])
     scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
 

@@ -17,5 +17,5 @@ def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
         decimal="auto",
         time_axis=0,
     )
-    model = dict(stride=0, most_tokens=192)
+    model = dict(stride=0, most_tokens=128)
     return config | {"data": data | config["data"], "model": model | config["model"]}

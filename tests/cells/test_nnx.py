@@ -8,7 +8,7 @@ from harness import assert_close, perturbed
 import samu_jax
 
 nnx = pytest.importorskip(
-    "flax.nnx", "it fails on this jax", exc_type=(ImportError, AttributeError)
+    "flax.nnx", reason="it fails on this jax", exc_type=(ImportError, AttributeError)
 )
 from samu_jax import nnx as faces  # noqa: E402
 

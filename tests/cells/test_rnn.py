@@ -3,6 +3,7 @@ import itertools
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from harness import XLA_IMPLEMENTATIONS, assert_close, perturbed
@@ -162,6 +163,6 @@ def test_rematerialisation_is_honoured(layer, is_one_scan):
 
 
 def test_a_stepped_cell_keeps_a_float32_carry_in_bfloat16():
-    rnn = samu_jax.RNN(nn.SimpleCell(3, dtype=jnp.bfloat16), return_carry=True)
+    rnn = RNN(nn.SimpleCell(3, dtype=jnp.bfloat16), return_carry=True)
     (carry, ys), _ = jax.eval_shape(rnn.init_with_output, jax.random.key(0), jnp.ones((2, 5, 4)))
     assert (carry.dtype, ys.dtype) == (jnp.float32, jnp.bfloat16)

@@ -63,6 +63,7 @@ HABITS = {
     "CR": lambda t: t.replace("\n", "\r"),
     "blank rows": lambda t: "\n,,,\n" + each_cell(t, str, ",").replace("\n", "\n\n,,,\n"),
     "a title": lambda t: "Gait study, spring 2024\nExported 1.2.2024\n\n" + t,
+    "a title with a number": lambda t: "Gait study, 2024\n" + each_cell(t, str, ","),
     "Excel's hint": lambda t: "sep=;\n" + each_cell(t, str, ";"),
     "trailing separators": lambda t: each_cell(t, str, ",").replace("\n", ",,\n"),
     "a header in capitals": lambda t: t.replace("label", "LABEL").replace("who,when", "Who,WHEN"),
@@ -85,6 +86,10 @@ def test_steps_are_sorted_by_time_and_channels_by_name(read):
         data.Encoding.fit(found).encode(other)
 
 
+def test_numbered_columns_are_read_in_the_order_of_their_numbers(read):
+    assert read("t1,t10,t2,label\n1,10,2,a\n").series[0].values.ravel().tolist() == [1, 2, 10]
+
+
 def test_pandas_index_and_ignored_columns_are_no_values(read):
     text = ",note,0,1,2,class\n0,x,0.5,1.25,-2,walk\n1,y,3,,1000.5,run\n2,z,1,2,,walk\n"
     assert_is_the_clean_set(read(text, ignore_columns="Note"))
@@ -95,6 +100,8 @@ def test_pandas_index_and_ignored_columns_are_no_values(read):
     [
         (["1.0000000e+00", "-1", "1"], {}, ["-1", "1"], ["1", "-1", "1"]),
         (["01", "1", "NA"], {}, ["01", "1", "NA"], ["01", "1", "NA"]),
+        (["target", "x", "target"], {}, ["target", "x"], ["target", "x", "target"]),
+        (["\u00e9", "e\u0301"], {}, ["\u00e9"], ["\u00e9"] * 2),
         (["0.5", "2", "3"], {}, None, [0.5, 2, 3]),
         (["1", "2", "3"], {"target": "number"}, None, [1, 2, 3]),
         (["a", "A", "b"], {"label_case": "fold"}, ["a", "b"], ["a", "a", "b"]),
@@ -102,7 +109,7 @@ def test_pandas_index_and_ignored_columns_are_no_values(read):
     ],
 )
 def test_labels_and_numeric_targets(read, targets, layout, labels, expected):
-    found = read("".join(f"{target}\t1.5\t2\n" for target in targets), **layout)
+    found = read("".join(f"{target}\t1.5\t{i}\n" for i, target in enumerate(targets)), **layout)
     assert (found.labels, [series.target for series in found.series]) == (labels, expected)
 
 

@@ -59,23 +59,35 @@ def test_the_phase_stays_accurate_over_long_stretches():
     np.testing.assert_allclose(final, [[np.cos(angle), np.sin(angle)]], atol=5e-4)
 
 
-@pytest.mark.parametrize(
-    "implementation", ["auto", pytest.param("pallas_interpret", marks=pytest.mark.slow_kernel)]
-)
-def test_under_a_batch_mesh_each_device_scans_its_own_rows(implementation):
+def test_under_a_batch_mesh_each_device_scans_its_own_rows():
     problem = random_problem("samu", 4, 16, 8)
     with jax.set_mesh(mesh_of("batch")):
-        results = problem.solve(implementation)
+        results = problem.solve("auto")
     assert results[0][0].sharding.spec == P("batch")
     assert_close(results, problem.expected())
+
+
+@pytest.mark.slow_kernel
+def test_the_interpreter_runs_under_shard_map_on_one_device_and_refuses_more():
+    problem = random_problem("samu", 4, 16, 8)
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:1], "batch", (jax.sharding.AxisType.Auto,))
+    scan = functools.partial(ops.samu_scan, implementation="pallas_interpret")
+    in_specs = (P("batch"),) * 3 + (P(), P(), P("batch"))
+    mapped = jax.shard_map(
+        scan, mesh=mesh, in_specs=in_specs, out_specs=P("batch"), check_vma=False
+    )
+    outputs, pull_back = jax.vjp(jax.jit(mapped), *problem.operands)
+    assert_close((outputs, pull_back(problem.cotangents)), problem.expected())
+    with jax.set_mesh(mesh_of("batch")), pytest.raises(ValueError, match="one device"):
+        scan(*problem.operands)
 
 
 @pytest.mark.kernel
 def test_a_kernel_is_lowered_for_one_devices_rows():
     operands = random_problem("samu", 12, 64, 128).operands
-    scan = jax.jit(functools.partial(ops.samu_scan, implementation="pallas"))
+    scan = jax.jit(jax.grad(lambda *x: ops.samu_scan(*x, implementation="pallas")[0].sum(), (0, 3)))
     with jax.set_mesh(mesh_of("batch")):
         text = scan.trace(*operands).lower(lowering_platforms=("cuda",)).as_text()
     calls = [line for line in text.splitlines() if "custom_call @mosaic_gpu" in line]
-    assert calls
+    assert len(calls) >= 2
     assert all("tensor<3x" in call and "tensor<12x" not in call for call in calls)

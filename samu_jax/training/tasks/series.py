@@ -55,7 +55,7 @@ def series_config() -> ConfigDict:
             bidirectional=True,
             dropout=0.2,
             stride=0,
-            most_tokens=192,
+            most_tokens=128,
         ),
         optimizer=dict(
             learning_rate=1e-2,

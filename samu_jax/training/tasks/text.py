@@ -33,7 +33,7 @@ def text_config() -> ConfigDict:
     return locked(
         task="text",
         seed=0,
-        steps=3000,
+        steps=1500,
         batch_size=16,
         eval_every=250,
         checkpoint_every=500,
