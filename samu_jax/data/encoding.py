@@ -55,6 +55,8 @@ class Encoding:
     shortest: int = 0
     longest: int = 0
     channel_names: list[str] | None = None
+    step_names: list[str] | None = None
+    decimal: str = "."
     difference_scale: list[float] | None = None
 
     @classmethod
@@ -81,6 +83,8 @@ class Encoding:
             shortest=min(lengths),
             longest=max(lengths),
             channel_names=train.channel_names,
+            step_names=train.step_names,
+            decimal=train.decimal,
         )
         if not differences:
             return encoding

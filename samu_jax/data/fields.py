@@ -37,8 +37,8 @@ def looks_like_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _SPELLINGS.values())
 
 
-def decimal_mark(source: str, cells: Iterable[tuple[int, str]]) -> str:
-    """The mark that the first unambiguous number uses. `cells` come with their lines."""
+def decimal_mark(source: str, cells: Iterable[tuple[int, str]], earlier: str | None) -> str:
+    """That of the first unambiguous number. `cells` have their lines; `earlier` is training's."""
     doubt = None
     for line, text in cells:
         marks = [mark for mark, pattern in _SPELLINGS.items() if pattern.fullmatch(text)]
@@ -46,6 +46,8 @@ def decimal_mark(source: str, cells: Iterable[tuple[int, str]]) -> str:
             return marks[0]
         if marks and "," in text:
             doubt = doubt or f"{source}, line {line}: the comma in {quote(text)}"
+    if earlier == ",":
+        return earlier
     if doubt:
         raise UserError(
             f"{doubt} may mark decimals or thousands; set config.data.decimal to ',' or '.'"

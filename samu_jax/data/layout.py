@@ -22,4 +22,6 @@ class Expectation:
     """What the training data says about a later file."""
 
     length: int | None  # That of every training series, if they all have the same
-    labelled: bool | None  # Whether a table with no header starts with labels, if that is known
+    labelled: bool | None  # Whether every series must have a label, if that is known
+    step_names: list[str] | None = None
+    decimal: str = "."

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from samu_jax.data import fields
-from samu_jax.data.layout import Layout
+from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import MOST_VALUES, Series, SeriesSet, check_size
 from samu_jax.data.targets import with_targets
 from samu_jax.errors import UserError
 
 _KEYS = "x", "y", "lengths"
+_NEAR_MISSES = {"length": "lengths", "label": "y", "labels": "y", "target": "y", "targets": "y"}
 
 
-def read(source: str, path: Path, layout: Layout) -> SeriesSet:
+def read(source: str, path: Path, layout: Layout, expected: Expectation | None) -> SeriesSet:
     arrays = _load(source, path)
     x = _time_second(source, arrays["x"], layout.time_axis)
     for key in arrays.keys() - {"x"}:
@@ -39,7 +40,7 @@ def read(source: str, path: Path, layout: Layout) -> SeriesSet:
         text = target.decode(errors="replace") if isinstance(target, bytes) else target
         label = None if text is None else str(text).strip()
         series.append(Series(values[: present[-1] + 1], None, label, index))
-    return with_targets(SeriesSet(source, series, None, unit="series"), layout)
+    return with_targets(SeriesSet(source, series, None, unit="series"), layout, expected)
 
 
 def _load(source: str, path: Path) -> dict[str, np.ndarray]:
@@ -52,11 +53,16 @@ def _load(source: str, path: Path) -> dict[str, np.ndarray]:
             keys = {key.lower(): key for key in archive.files}
             if "x" not in keys:
                 raise UserError(f"{source}: it has {', '.join(archive.files)}, but no array x")
+            for near, key in _NEAR_MISSES.items():
+                if near in keys and key not in keys:
+                    raise UserError(f"{source}: it has the array {keys[near]}; name it {key}")
             return {key: np.asarray(archive[keys[key]]) for key in _KEYS if key in keys}
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
-        raise UserError(f"{source}: this is not an .npz file of plain arrays ({error})") from error
+        raise UserError(
+            f"{source}: this is not a whole .npz file of plain arrays; save labels as y.astype(str)"
+        ) from error
 
 
 def _time_second(source: str, x: np.ndarray, time_axis: int) -> np.ndarray:

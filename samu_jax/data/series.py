@@ -27,6 +27,8 @@ class SeriesSet:
     series: list[Series]
     labels: list[str] | None  # None for regression, and with no targets
     channel_names: list[str] | None = None
+    step_names: list[str] | None = None  # The header's, casefolded, with one series a row
+    decimal: str = "."
     unit: str = "line"  # What `Series.line` counts
 
     @property

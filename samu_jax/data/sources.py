@@ -53,7 +53,7 @@ def read_series(
         text = functools.partial(path.open, "r", encoding="utf-8-sig", errors="replace")
         suffix = path.suffix.lower()
         if suffix == ".npz":
-            data = npz_format.read(source, path, layout)
+            data = npz_format.read(source, path, layout, expected)
         elif suffix in (".csv", ".tsv", ".txt"):
             data = table_format.read(source, text, layout, expected)
         elif suffix in (".xlsx", ".xls", ".ods", ".npy", ".zip", ".gz", ".parquet", ".arff"):

@@ -2,9 +2,7 @@
 
 import array
 import dataclasses
-import itertools
 import math
-import string
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
@@ -14,19 +12,10 @@ from samu_jax.data import fields
 from samu_jax.data.fields import LineError, quote
 from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import Series, SeriesSet
+from samu_jax.data.table_columns import Columns, columns_of, header_names
 from samu_jax.data.table_rows import Table
 from samu_jax.data.targets import with_targets
 from samu_jax.errors import UserError
-
-# What a column is taken for if the config names none.
-_USUAL_NAMES = {"series": ("series", "series_id", "id"), "label": ("label", "class", "target")}
-
-
-class _Columns(NamedTuple):
-    series: int | None
-    time: int | None
-    label: int | None
-    values: list[int] | slice
 
 
 class _Record(NamedTuple):
@@ -41,14 +30,8 @@ def read(
     source: str, open: Callable[[], TextIO], layout: Layout, expected: Expectation | None
 ) -> SeriesSet:
     """Raises a UserError with the source, the line and the cause, if the file is malformed."""
-    given = layout.series_column, layout.time_column, layout.label_column
-    names = {name.casefold() for name in itertools.chain(given, *_USUAL_NAMES.values()) if name}
-    table = Table.find(source, open, names)
-    if table.header is None:
-        columns = _unnamed_columns(table, layout, expected)
-    else:
-        columns = _named_columns(source, table.header, layout, needs_labels=expected is None)
-
+    table = Table.find(source, open, header_names(layout))
+    columns = columns_of(table, layout, expected)
     mark = layout.decimal
     if mark == "auto":
         cells = (
@@ -60,72 +43,18 @@ def read(
                 _cell(row, columns.time),
             ]
         )
-        mark = fields.decimal_mark(source, cells)
+        mark = fields.decimal_mark(source, cells, expected.decimal if expected else None)
 
-    records, channels = _records(table, columns, mark), None
+    records = _records(table, columns, mark)
+    names = _pick(table.header, columns.values) if table.header else None
     if columns.time is None:
-        series = _series_of_rows(source, records)
+        steps = names and [name.casefold() for name in names]
+        data = SeriesSet(source, _series_of_rows(source, records), None, None, steps, mark)
     else:
-        series = _series_of_steps(source, records)
-        channels = _pick(table.header or [], columns.values)
-    if not series:
+        data = SeriesSet(source, _series_of_steps(source, records), None, names, None, mark)
+    if not data.series:
         raise UserError(f"{source}: the file has a header but no rows")
-    if expected and not any(one.target for one in series):  # The column is there, to be filled in.
-        series = [one._replace(target=None) for one in series]
-    return with_targets(SeriesSet(source, series, None, channels), layout, mark)
-
-
-def _unnamed_columns(table: Table, layout: Layout, expected: Expectation | None) -> _Columns:
-    if name := layout.series_column or layout.time_column or layout.label_column:
-        raise UserError(f"{table.source}: found no header with the column {name!r}")
-    labelled = expected.labelled if expected else True
-    if expected and expected.length and labelled is not False:
-        widths = {len(cells) for _, cells in itertools.islice(table.rows(), 50)}
-        labelled = {expected.length: False, expected.length + 1: True}.get(max(widths), labelled)
-    if labelled is None:
-        raise UserError(
-            f"{table.source} has no header: say with --labelled or --nolabelled whether its first "
-            "column holds labels"
-        )
-    return _Columns(None, None, 0 if labelled else None, slice(int(labelled), None))
-
-
-def _named_columns(source: str, header: list[str], layout: Layout, needs_labels: bool) -> _Columns:
-    names = [name.casefold() for name in header]
-    listed = ", ".join(header[:12]) + (", ..." if len(header) > 12 else "")
-    if len(set(named := list(filter(None, names)))) < len(named):
-        twice = next(name for i, name in enumerate(names) if name and name in names[:i])
-        raise UserError(f"{source}: the header has the column {twice!r} twice")
-
-    def find(role: str, is_needed: bool) -> int | None:
-        given = getattr(layout, f"{role}_column")
-        wanted = [given.casefold()] if given else _USUAL_NAMES.get(role, ())
-        found = [names.index(name) for name in wanted if name in names]
-        if len(found) > 1 or (is_needed and not found):
-            problem = f"is {given!r}, but must name" if given else "must name"
-            raise UserError(
-                f"{source}: config.data.{role}_column {problem} one of the columns: {listed}"
-            )
-        return found[0] if found else None
-
-    time = find("time", bool(layout.time_column))
-    series = find("series", bool(layout.series_column or layout.time_column))
-    label = find("label", needs_labels)
-    ignored = {name.strip().casefold() for name in layout.ignore_columns.split(",")}
-    if needs_labels and (absent := ignored - {"", *names}):
-        raise UserError(f"{source}: the column to ignore, {min(absent)!r}, is not among {listed}")
-    # A column with no name is a row number, or a margin.
-    taken = series, time, label
-    values = [i for i, name in enumerate(names) if name and name not in ignored and i not in taken]
-    if not values:
-        raise UserError(f"{source}: none of the columns is left for the values: {listed}")
-    # So that the order of the columns changes nothing, where their names give one.
-    if time is not None:
-        values.sort(key=names.__getitem__)
-    elif len(stems := {names[i].rstrip(string.digits) for i in values}) == 1:
-        start = len(stems.pop())
-        values.sort(key=lambda i: int(names[i][start:] or 0))
-    return _Columns(series, time, label, values)
+    return with_targets(data, layout, expected)
 
 
 def _cell(cells: list[str], column: int | None) -> str:
@@ -136,13 +65,13 @@ def _pick(cells: list[str], columns: list[int] | slice) -> list[str]:
     return cells[columns] if isinstance(columns, slice) else [_cell(cells, i) for i in columns]
 
 
-def _records(table: Table, columns: _Columns, mark: str) -> Iterator[_Record]:
+def _records(table: Table, columns: Columns, mark: str) -> Iterator[_Record]:
     for line, cells in table.rows():
         try:
             if table.header and len(cells) > len(table.header):
                 raise LineError(
-                    f"the row has {len(cells)} cells, but the header has {len(table.header)}; a "
-                    "decimal comma needs quotes, or another separator"
+                    f"the row has {len(cells)} cells, but the header has {len(table.header)}; "
+                    "each column needs a name, and a decimal comma needs quotes"
                 )
             time = None if columns.time is None else _time(_cell(cells, columns.time), mark)
             values = [fields.number(cell, mark) for cell in _pick(cells, columns.values)]

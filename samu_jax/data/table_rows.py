@@ -3,15 +3,16 @@
 import csv
 import dataclasses
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from typing import TextIO
 
+import numpy as np
+
 from samu_jax.data import fields
 from samu_jax.errors import UserError
 
-# A comma comes late, since it also marks decimals in files that use one of the others.
-_SEPARATORS = "\t;|, "
 _TOP = 50  # The lines in which the table must start
 
 Row = tuple[int, list[str]]  # A line's number, and its cells less the blank ones at the end
@@ -33,32 +34,55 @@ class Table:
         with open() as file:
             lines = list(itertools.islice(filter(str.strip, file), 2 * _TOP))
         # The last lines are the likeliest to be data, rather than titles.
-        lines = lines[len(lines) // 2 :]
-        splitting = (
-            separator
-            for separator in _SEPARATORS
-            if 2 * sum(_is_split(line, separator) for line in lines) > len(lines)
-        )
-        table = cls(source, open, next(splitting, ","))
-
+        table = cls(source, open, _separator(lines[len(lines) // 2 :]))
         top = list(itertools.islice(table.rows(), _TOP))
         if not top:
             raise UserError(f"{source}: the file has no rows")
-        widest = max(len(cells) for _, cells in top)
-        wide = [cells for _, cells in top if 2 * len(cells) > widest]
-        header = None
+
+        def starting(line: int, header: list[str] | None) -> "Table":
+            return dataclasses.replace(table, header=header, first_line=line)
+
+        def could_be_header(cells: list[str]) -> bool:
+            """A label recurs in other rows, as a column's name doesn't."""
+            others = (other for _, other in top if other != cells)
+            return not _is_data(cells) or (
+                _rises(cells) and not any(other[0] == cells[0] for other in others)
+            )
+
+        widest = 0
         for line, cells in top:
-            # A label recurs in other rows, as a column's name or a title doesn't.
-            once = set(cells).difference(*(other for other in wide if other != cells))
-            if cells in wide:
-                if _counts_up(cells) or any(cell.casefold() in names for cell in once):
-                    return dataclasses.replace(table, header=cells, first_line=line + 1)
-            elif len(cells) <= 3 and cells[0] in once and not fields.looks_like_number(cells[0]):
-                continue  # A title, such as "Gait study, 2024"
-            if _is_data(cells):
-                return dataclasses.replace(table, header=header, first_line=line)
-            header = cells if cells in wide else header
+            header = table._as_header(cells)
+            is_named = any(cell.casefold() in names for cell in header)
+            if is_named and len(cells) > widest and could_be_header(cells):
+                return starting(line + 1, header)
+            widest = max(widest, len(cells) if _is_data(cells) else 0)
+
+        unknown_header = None
+        for index, (line, cells) in enumerate(top):
+            is_wide, below = 2 * len(cells) > widest, top[index + 1 : index + 4]
+            is_unlike_the_rest = below and not any(_rises(other) for _, other in below)
+            if not _is_data(cells):
+                unknown_header = table._as_header(cells) if is_wide else unknown_header
+            elif is_wide and _is_scale(cells) and could_be_header(cells) and is_unlike_the_rest:
+                return starting(line + 1, cells)
+            elif is_wide or not table._is_title(cells):
+                return starting(line, unknown_header)
         raise UserError(f"{source}: found no header and no numbers in the first {_TOP} rows")
+
+    def top(self) -> list[list[str]]:
+        return [cells for _, cells in itertools.islice(self.rows(), _TOP)]
+
+    def _as_header(self, cells: list[str]) -> list[str]:
+        """NumPy starts a header with a hash and a space."""
+        if self.separator == " " and cells[0] == "#":
+            return cells[1:]
+        return [cells[0].lstrip("# "), *cells[1:]]
+
+    def _is_title(self, cells: list[str]) -> bool:
+        """Such as "Gait study, 2024". A short series' label would recur further down."""
+        if len(cells) > 3 or fields.looks_like_number(cells[0]):
+            return False
+        return not any(other[0] == cells[0] and other != cells for _, other in self.rows())
 
     def rows(self) -> Iterator[Row]:
         """Those that aren't blank, nor the header again."""
@@ -81,9 +105,16 @@ class Table:
                 raise UserError(f"{self.source}, line {end + 1}: {error}") from None
 
 
-def _is_split(line: str, separator: str) -> bool:
-    unquoted = "".join(line.strip().split('"')[::2])
-    return separator in unquoted
+def _separator(lines: list[str]) -> str:
+    unquoted = ["".join(line.strip().split('"')[::2]) for line in lines]
+    for separator in "\t;|":
+        if 2 * sum(separator in line for line in unquoted) > len(lines):
+            return separator
+    # A comma between numbers that spaces keep apart is a decimal mark.
+    spaced = [line.split()[1:] for line in unquoted if ", " not in line]
+    count = sum(len(cells) > 1 and all(map(fields.looks_like_number, cells)) for cells in spaced)
+    has_commas = 2 * sum("," in line for line in unquoted) > len(lines)
+    return "," if has_commas and 2 * count <= len(lines) else " "
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -92,7 +123,16 @@ def _is_data(cells: list[str]) -> bool:
     return 2 * sum(map(fields.looks_like_number, rest)) > len(rest)
 
 
-def _counts_up(cells: list[str]) -> bool:
-    """As pandas names columns by default."""
-    named = cells[1:] if cells[0] == "" else cells
-    return len(named) > 3 and named == [str(i) for i in range(len(named))]
+def _gaps(cells: list[str]) -> np.ndarray:
+    plain = [cell.replace(",", ".") for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", cell)]
+    return np.diff(np.array(plain, float))
+
+
+def _rises(cells: list[str]) -> bool:
+    """Or falls, as the numbers in a header do."""
+    return abs(np.sign(gaps := _gaps(cells)).sum()) == len(gaps) > 0
+
+
+def _is_scale(cells: list[str]) -> bool:
+    """Evenly spaced numbers, such as times, wavelengths or pandas' default names."""
+    return len(gaps := _gaps(cells)) > 2 and _rises(cells) and np.allclose(gaps, gaps[0])

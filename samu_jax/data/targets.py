@@ -5,22 +5,35 @@ import dataclasses
 import math
 
 from samu_jax.data import fields
-from samu_jax.data.layout import Layout
+from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import Series, SeriesSet
 from samu_jax.errors import UserError
 
 _FEW_CLASSES = 20
+_BLANKS = fields.MISSING - {"na", "none"}
 
 
-def with_targets(data: SeriesSet, layout: Layout, mark: str = ".") -> SeriesSet:
+def with_targets(data: SeriesSet, layout: Layout, expected: Expectation | None) -> SeriesSet:
     """Takes series whose targets are still text."""
     if not data.has_targets:
         return data
     texts = [str(series.target) for series in data.series]
+    # NA may be a class, but only on the user's word or the training data's.
+    blanks = _BLANKS if layout.target == "class" else _BLANKS | {"na"}
+    is_blank = [text.lower() in blanks for text in texts]
+    if expected and (all if expected.labelled else any)(is_blank):  # Labels are still to come.
+        return dataclasses.replace(data, series=[s._replace(target=None) for s in data.series])
+    if any(is_blank):
+        series = data.series[is_blank.index(True)]
+        advice = "; if NA is a class, set config.data.target to 'class'"
+        raise UserError(
+            f"{data.place_of(series)}: the label is missing"
+            + advice * (str(series.target).lower() == "na")
+        )
     numbers = {}
     for text in set(texts):
         with contextlib.suppress(fields.LineError):
-            if not math.isnan(value := fields.number(text, mark)):
+            if not math.isnan(value := fields.number(text, data.decimal)):
                 numbers[text] = value
 
     kind = _kind(data.source, texts, numbers) if layout.target == "auto" else layout.target
@@ -28,13 +41,12 @@ def with_targets(data: SeriesSet, layout: Layout, mark: str = ".") -> SeriesSet:
 
     def target(series: Series) -> str | float:
         text, place = str(series.target), data.place_of(series)
-        if not text or (text.lower() in ("?", "nan", "#n/a") and text not in numbers):
-            raise UserError(f"{place}: the label is missing")
         if kind == "number":
             if text not in numbers:
                 raise UserError(f"{place}: the target {fields.quote(text)} is not a number")
             return numbers[text]
-        if text in numbers and not text.isdecimal():  # 1, 1.0 and 1e0 are one class; 01 is not.
+        # 1, 1.0 and 1e0 are one class, but neither 01 and 1, nor 1.1 and 1.10.
+        if text in numbers and numbers[text].is_integer() and not text.isdecimal():
             return f"{numbers[text]:.15g}"
         first = spellings.setdefault(text.casefold(), text)
         if first != text and layout.label_case == "auto":
@@ -44,11 +56,11 @@ def with_targets(data: SeriesSet, layout: Layout, mark: str = ".") -> SeriesSet:
             )
         return text if layout.label_case == "keep" else first
 
-    series = [series._replace(target=target(series)) for series in data.series]
+    done = [series._replace(target=target(series)) for series in data.series]
     if kind == "number":
-        return dataclasses.replace(data, series=series)
-    labels = sorted({str(s.target) for s in series}, key=lambda label: (label.casefold(), label))
-    return dataclasses.replace(data, series=series, labels=labels)
+        return dataclasses.replace(data, series=done)
+    labels = sorted({str(s.target) for s in done}, key=lambda label: (label.casefold(), label))
+    return dataclasses.replace(data, series=done, labels=labels)
 
 
 def _kind(source: str, texts: list[str], numbers: dict[str, float]) -> str:

@@ -21,7 +21,7 @@ class Option(NamedTuple):
 OPTIONS = {
     "source": Option("data", str, "A file to score; by default the run's test file."),
     "predictions": Option("predictions", str, "A new CSV file, for each series' prediction."),
-    "labelled": Option("labelled", bool, "Whether a table with no header starts with labels."),
+    "labelled": Option("labelled", bool, "Whether a table with no header has a column of labels."),
     "prompt": Option("prompt", str, "Text for a language model to continue."),
     "length": Option("length", int, "The bytes to generate, or the length of a memory task."),
     "temperature": Option("temperature", float, "For generation; 0 takes the likeliest byte."),

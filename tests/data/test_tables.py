@@ -90,6 +90,42 @@ def test_numbered_columns_are_read_in_the_order_of_their_numbers(read):
     assert read("t1,t10,t2,label\n1,10,2,a\n").series[0].values.ravel().tolist() == [1, 2, 10]
 
 
+@pytest.mark.parametrize(
+    ("text", "layout"),
+    [
+        ("label,0.05,0.1,0.15\na,3.5,1,2\n", {}),
+        ("label,t-3,t-2,t-1\na,3.5,1,2\n", {}),
+        ("label,-300,-200,-100\na,3.5,1,2\n", {}),
+        ("Unnamed: 0,t0,t1,t2,label\n0,3.5,1,2,a\n", {}),
+        ("# label t0 t1 t2\na 3.5 1 2\n", {}),
+        ("# label,t0,t1,t2\na,3.5,1,2\n", {}),
+        ("Sampling rate,100,50\nSubject,12\nlabel,t0,t1,t2\na,3.5,1,2\n", {}),
+        ("Study 12 2024\na 3.5 1 2 ? ? ? ?\n", {}),
+        ("a 3,5 1,0 2,0\n", {}),
+        ("3.5,1,2,a\n", {"label_column": "last"}),
+    ],
+)
+def test_other_peoples_tables(read, text, layout):
+    (series,) = read(text, **layout).series
+    assert (series.target, series.values.ravel().tolist()) == ("a", [3.5, 1, 2])
+
+
+def test_a_first_series_is_not_taken_for_a_title_or_a_header(read):
+    rest = "b,3,1,4,1,5,9,2\n" * 60
+    assert len(read(f"a,1,2\n{rest}a,1,3\n").series) == 62
+    assert len(read(f"b,1,2,3,4,5,6,7\n{rest}").series) == 61
+    assert len(read(f"target,2,7,1,8,2,8,1\n{rest}").series) == 61
+
+
+def test_a_later_file_is_read_as_the_training_file_was(read):
+    known = data.Expectation(3, None, ["jan", "feb", "mar"], ",")
+    (series,) = read("Feb;Jan;Mar\n2.000;1.250;3\n", expected=known).series
+    assert series.values.ravel().tolist() == [1250, 2000, 3]
+    with pytest.raises(UserError, match="'sample' doesn't look like a time step"):
+        read("sample,jan,feb,mar\n101,1,2,3\n", expected=known)
+    assert read("7,1,2\n", expected=data.Expectation(3, True)).labels == ["7"]
+
+
 def test_pandas_index_and_ignored_columns_are_no_values(read):
     text = ",note,0,1,2,class\n0,x,0.5,1.25,-2,walk\n1,y,3,,1000.5,run\n2,z,1,2,,walk\n"
     assert_is_the_clean_set(read(text, ignore_columns="Note"))
@@ -99,7 +135,8 @@ def test_pandas_index_and_ignored_columns_are_no_values(read):
     ("targets", "layout", "labels", "expected"),
     [
         (["1.0000000e+00", "-1", "1"], {}, ["-1", "1"], ["1", "-1", "1"]),
-        (["01", "1", "NA"], {}, ["01", "1", "NA"], ["01", "1", "NA"]),
+        (["1.1", "1.10"], {"target": "class"}, ["1.1", "1.10"], ["1.1", "1.10"]),
+        (["01", "1", "NA"], {"target": "class"}, ["01", "1", "NA"], ["01", "1", "NA"]),
         (["target", "x", "target"], {}, ["target", "x"], ["target", "x", "target"]),
         (["\u00e9", "e\u0301"], {}, ["\u00e9"], ["\u00e9"] * 2),
         (["0.5", "2", "3"], {}, None, [0.5, 2, 3]),
@@ -109,7 +146,7 @@ def test_pandas_index_and_ignored_columns_are_no_values(read):
     ],
 )
 def test_labels_and_numeric_targets(read, targets, layout, labels, expected):
-    found = read("".join(f"{target}\t1.5\t{i}\n" for i, target in enumerate(targets)), **layout)
+    found = read("".join(f"{target}\t1.5\t{i}.25\n" for i, target in enumerate(targets)), **layout)
     assert (found.labels, [series.target for series in found.series]) == (labels, expected)
 
 
@@ -134,6 +171,13 @@ def test_labels_and_numeric_targets(read, targets, layout, labels, expected):
         (UCR, {"label_column": "kind"}, "no header with the column 'kind'"),
         (LONG, STEPS | {"time_column": "t"}, "time_column is 't', but must name one of"),
         (LONG, STEPS | {"time_column": ""}, "line 3: .*second row.*time_column"),
+        ("subject,time,x,label\n1,0,5,a\n", {}, "column 'time'.*time_column"),
+        ("subject,t0,t1,t2,label\n7,1,5,2,a\n", {}, "'subject' doesn't look like a time step"),
+        ("id,signal,,,label\na,1,5,2,a\n", {}, "column 3 has values, but no name"),
+        ("Species,400,402,404,406\noak,3,1,4,1\n", {}, "label_column must name .*Species"),
+        ("0.5,1.2,0.3,0\n0.1,0.2,0.9,1\n", {}, "labels seem to be in the last column"),
+        ("0,1,2\nNA,1,2\n", {}, "line 2: the label is missing; if NA is a class"),
+        ({"x": np.ones((2, 3)), "labels": [1, 2]}, {}, "array labels; name it y"),
         (LONG + "a,1,0,0,walk\n", STEPS, "line 10: the series 'a' had this time on line 4"),
         (LONG + "a,3,0,0,run\n", STEPS, "line 10: .*'run' here and 'walk' above"),
         (LONG + "a,01/02/2024,0,0,\n", STEPS, "line 10: .*ISO 8601"),
@@ -169,6 +213,7 @@ def test_a_later_file_may_have_no_labels(read):
     for content, name, expected in [
         ("id,t0,t1\na,1,2\n", "a.csv", unknown),
         ("label,t0,t1\n,1,2\n", "a.csv", unknown),
+        ("label,t0,t1\n?,1,2\n", "a.csv", unknown),
         ("1\t2\n", "a.tsv", of_two),
         ("1\t2\n", "a.tsv", data.Expectation(None, False)),
         ("@classLabel false\n@data\n1,2\n", "a.ts", unknown),

@@ -114,7 +114,9 @@ class SeriesScorer:
         target = "number" if known.labels is None else "class"
         # The training data's labels settle which spellings are one class.
         layout = dataclasses.replace(self._layout, target=target, label_case="keep")
-        return data.read_series(source, layout, data.Expectation(length, labelled))
+        return data.read_series(
+            source, layout, data.Expectation(length, labelled, known.step_names, known.decimal)
+        )
 
     def outputs(self, params: Any, series: data.Encoded) -> np.ndarray:
         count = len(series.targets)
@@ -150,6 +152,11 @@ class SeriesLearner:
         self._config = config
         whole = data.read_series(config.data.train, _layout(config))
         rest, test = _own_test_split(config, whole)
+        if config.data.test_fraction and not (test or config.data.test):
+            raise UserError(
+                f"{whole.source} has too few series of each class to hold some out; name a "
+                "config.data.test, or set config.data.test_fraction to 0"
+            )
         train, validation = data.hold_out(rest, config.data.validation_fraction, config.seed)
         encoding = data.Encoding.fit(train, config.data.differences)
         self._scorer = SeriesScorer(config, encoding)
