@@ -185,3 +185,15 @@ def test_a_stored_run_of_format_1_evaluates_and_resumes(tmp_path):
     result = training.train(config, run)
     assert result["test_loss"] == pytest.approx(stored["test_loss"], rel=0.01)
     assert training.evaluate(run)["test_loss"] == result["test_loss"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("task", training.tasks.TASKS)
+def test_a_stored_run_of_format_2_evaluates_and_resumes(tmp_path, task):
+    run = shutil.copytree(Path(__file__).parent / "run_format_2" / task, tmp_path / "run")
+    score = "mean_return" if task == "ppo" else "test_loss"
+    stored = json.loads((run / "result.json").read_text())[score]
+    assert training.evaluate(run)[score] == pytest.approx(stored, rel=1e-4)
+    config = training.tasks.TASKS[task].defaults()
+    config.update(json.loads((run / "config.json").read_text()) | {"steps": 3})
+    assert training.train(config, run)[score] == pytest.approx(stored, rel=0.01)
