@@ -70,8 +70,8 @@ def scan(
         return write, state
 
     rows = arguments.merge_batch((per_token, state, flags), write.shape[:-2])
-    is_local = sharding.is_split(len(rows[1]))
-    sharding.check_can_split(implementation, len(rows[1]))
+    is_local = sharding.is_split(rows[1].shape[0])
+    sharding.check_can_split(implementation, rows[1].shape[0])
 
     def run(rows: tuple, shared: tuple) -> tuple[Array, Array]:
         per_token, state, flags = rows

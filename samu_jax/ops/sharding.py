@@ -45,7 +45,7 @@ def on_each_shard(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -
 
     XLA cannot partition a kernel, and would gather the whole batch for it.
     """
-    if not is_split(len(jax.tree.leaves(rows)[0])):
+    if not is_split(jax.tree.leaves(rows)[0].shape[0]):
         return function(rows, shared)
     split = PartitionSpec(BATCH_AXIS)
     mapped = jax.shard_map(
