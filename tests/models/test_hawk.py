@@ -123,7 +123,10 @@ def test_prefill_and_decode_give_the_logits_of_one_scan():
     assert tokens == (logits / 0.7 + noise).argmax(axis=-1).tolist()
     assert len(set(tokens)) > 3
 
-    carry = apply(model.initialize_carry(1), np.array([prompt]))[0]
+    carry, of_prompt = apply(model.initialize_carry(1), np.array([prompt]))
+    likeliest = np.array(of_prompt[0].argmax(axis=-1))
+    end = 257 + np.flatnonzero(likeliest[257:] != likeliest[256])[0]  # Inside the second chunk
+    assert next(generate(model, params, prompt[: end + 1], key, 0)) == likeliest[end]
     for token, expected in zip(tokens, logits[1:], strict=False):
         carry, stepped = apply(carry, np.array([[token]]))
         assert_close(stepped[0, 0], expected)
