@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from samu_jax.cells.samu import ModalCell
 from samu_jax.cells.tracers import Parameters
-from samu_jax.ops import arguments
 
 
 class LRUCell(ModalCell):
@@ -63,6 +62,4 @@ class LRUCell(ModalCell):
         readout = jnp.vstack([params["c_real"], -params["c_imaginary"]]).astype(states.dtype)
         skip = lax.broadcast_to_rank(params["d"].astype(states.dtype), xs.ndim)
         ys = jnp.dot(states, readout) + skip * xs.astype(states.dtype)
-        if self.activation_fn is None:
-            return carry, ys
-        return carry, arguments.zero_padding(mask, self.activation_fn(ys))
+        return carry, self._activated(ys, mask)

@@ -114,9 +114,13 @@ class ModalCell(LinearCell):
     ) -> tuple[Array, Array]:
         relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
         carry, ys = self._states(params, carry, xs, reset, mask, relu, **sides)
-        if relu or self.activation_fn is None:
-            return carry, ys
-        return carry, arguments.zero_padding(mask, self.activation_fn(ys))
+        return carry, ys if relu else self._activated(ys, mask)
+
+    @nn.nowrap
+    def _activated(self, ys: Array, mask: Array | None) -> Array:
+        if self.activation_fn is None:
+            return ys
+        return arguments.zero_padding(mask, self.activation_fn(ys))
 
     @nn.nowrap
     def _states(

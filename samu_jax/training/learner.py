@@ -88,6 +88,11 @@ def hawk(config: ConfigDict, vocabulary: int | None, outputs: int) -> Hawk:
     return Hawk(cell_spec(config), vocabulary, outputs, **shape)
 
 
+def keys_for(*uses: str) -> Callable[[Any, str], Array]:
+    """Returns `key(seed, use)`, which is independent for each use. Stored runs fix their order."""
+    return lambda seed, use: jax.random.fold_in(jax.random.key(seed), uses.index(use))
+
+
 def linear_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
     """A linear decay over `horizon` updates, and constant after that."""
     peak = config.learning_rate

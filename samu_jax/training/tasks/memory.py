@@ -19,7 +19,7 @@ from samu_jax.training import learner
 from samu_jax.training.config import CAUSAL, POSITIVE, Rule, cell_settings, locked, one_of
 from samu_jax.training.learner import Metrics, SavedRun, State, Task
 
-_USES_OF_KEYS = "parameters", "train", "dropout", "validation", "test"
+_key = learner.keys_for("parameters", "train", "dropout", "validation", "test")
 _SCORED_EXAMPLES, _SCORED_TOKENS = 512, 2**16  # In all, and about how many tokens at once
 _LONGEST = 2**20
 
@@ -59,10 +59,6 @@ _RULES: dict[str, Rule] = {
     "memory.copies": POSITIVE,
     "model.bidirectional": CAUSAL,
 }
-
-
-def _key(seed: int, use: str) -> Array:
-    return jax.random.fold_in(jax.random.key(seed), _USES_OF_KEYS.index(use))
 
 
 class MemoryLearner:

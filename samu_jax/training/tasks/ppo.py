@@ -27,7 +27,7 @@ from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import Mind, Player, Rollout
 from samu_jax.training.rl.setting import make_player, refuse_code_from
 
-_USES_OF_KEYS = "parameters", "episodes", "actions", "minibatches", "validation", "test"
+_key = learner.keys_for("parameters", "episodes", "actions", "minibatches", "validation", "test")
 
 
 def ppo_config() -> ConfigDict:
@@ -72,8 +72,7 @@ _RULES: dict[str, Rule] = {
 def _keys(first_seed: int, seeds: int, use: str) -> Array:
     """Each seed's keys are its own, whichever others train beside it."""
     numbers = np.arange(first_seed, first_seed + seeds).astype(np.uint32)
-    index = _USES_OF_KEYS.index(use)
-    return jax.vmap(lambda n: jax.random.fold_in(jax.random.key(n), index))(numbers)
+    return jax.vmap(lambda seed: _key(seed, use))(numbers)
 
 
 def _spread(values: np.ndarray) -> float:

@@ -18,7 +18,7 @@ from samu_jax.training import learner
 from samu_jax.training.config import CAUSAL, NOT_NEGATIVE, POSITIVE, Rule, cell_settings, locked
 from samu_jax.training.learner import Metrics, SavedRun, State, Task
 
-_SPLITS = "parameters", "train", "validation", "test"
+_key = learner.keys_for("parameters", "train", "validation", "test")
 _SCORED_STREAMS, _SCORED_PERIODS = 128, 9
 
 
@@ -48,10 +48,6 @@ _RULES: dict[str, Rule] = {
     "stream.delay": NOT_NEGATIVE,
     "stream.symbols": ("2 or more", lambda x: x >= 2),
 }
-
-
-def _key(seed: int, split: str) -> Array:
-    return jax.random.fold_in(jax.random.key(seed), _SPLITS.index(split))
 
 
 def _totals(logits: Array, targets: Array) -> Array:
