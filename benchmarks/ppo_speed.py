@@ -19,7 +19,7 @@ def main() -> None:
         config = training.load_config("ppo")
         config.seeds, (config.model.cell, config.credit) = 1, agent
         learner = PPOLearner(config, ROUNDS + 1)
-        runs[agent] = learner, learner.update(jax.jit(learner.initial_state)(), 0)[0]
+        runs[agent] = learner, learner.update(jax.jit(learner.initial_state)(0), 0)[0]
 
     # The agents take turns, so that a slow spell of the machine falls on them all.
     seconds: dict[tuple[str, str], list[float]] = {agent: [] for agent in AGENTS}

@@ -1,6 +1,6 @@
 """Linear recurrent cells for JAX and Flax."""
 
-from samu_jax import ops
+from samu_jax import analysis, ops
 from samu_jax.cells import (
     RNN,
     Bidirectional,
@@ -29,5 +29,6 @@ __all__ = [
     "RealTime",
     "RealTimeCarry",
     "SAMUCell",
+    "analysis",
     "ops",
 ]

@@ -34,7 +34,7 @@ def test_importing_the_library_loads_no_trainer_plotting_or_gpu_module():
 
 def test_importing_the_library_or_the_trainer_defines_no_flags():
     script = (
-        "import samu_jax.training.cli; from absl import flags; "
+        "import samu_jax.training.cli, samu_jax.comparison.cli; from absl import flags; "
         "print(*flags.FLAGS.flags_by_module_dict())"
     )
     assert "samu" not in subprocess.check_output([sys.executable, "-c", script], text=True)
@@ -70,6 +70,9 @@ def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
 @pytest.mark.parametrize(
     "module",
     [
+        "analysis.gates",
+        "analysis.modes",
+        "analysis.profiles",
         "ops.samu",
         "ops.real",
         "ops.rglru",

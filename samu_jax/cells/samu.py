@@ -229,9 +229,14 @@ class SAMUCell(ModalCell):
         }
         return params | self._mode_parameters(features)
 
+    @property
+    def bound(self) -> float:
+        """The `control_scale` in force."""
+        return self.modes**-0.5 if self.control_scale is None else self.control_scale
+
     @nn.nowrap
     def _controller(self) -> tuple[int, float]:
-        return self.groups, self.modes**-0.5 if self.control_scale is None else self.control_scale
+        return self.groups, self.bound
 
     @nn.nowrap
     def _check_inputs(self, x: Array, **sides: Array) -> None:

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samu_jax.errors import UserError
+from samu_jax.paths import user_path
 from samu_jax.training.checkpoints import read_latest
+from samu_jax.training.findings import Findings
 from samu_jax.training.learner import SavedRun, State
+from samu_jax.training.report import check_destination, write_report
 from samu_jax.training.run_folder import RunFolder
 from samu_jax.training.tasks import checked_task
 
@@ -34,14 +37,16 @@ def evaluate(
     workdir: str | Path,
     source: str | Path | None = None,
     implementation: str | None = None,
+    report: str | Path | bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Scores a run's latest checkpoint, and changes nothing in its folder.
+    """Scores a run's latest checkpoint, and changes none of the run's files.
 
     Args:
         workdir: The run's folder.
         source: A file to score; by default the run's test file.
         implementation: The scan to use in place of the run's, as on a machine with no GPU.
+        report: Also writes an HTML page: to this path, or if True to the run's `report.html`.
         **options: The other flags of `eval.py` that the run's task takes, such as `episodes`.
     """
     folder = RunFolder(workdir)
@@ -57,11 +62,19 @@ def evaluate(
     if not 0 <= given.get("seed", 0) < 2**32:
         raise UserError(f"--seed is {given['seed']}, but must be from 0 to 2**32 - 1")
 
-    found = {}
+    found: dict[str, Any] = {}
+    findings: list[Findings] = []
+    if report:
+        page = folder.path / "report.html" if report is True else user_path(report)
+        check_destination(page)
+        given["on_findings"] = findings.append
 
     def restore(shapes: State) -> State:
         found["step"], state = read_latest(folder.checkpoints, shapes)
         return state
 
     scores = task.evaluate(SavedRun(folder.path, config, record, restore), **given)
-    return found | scores
+    if not report:
+        return found | scores
+    write_report(page, folder, found | scores, *findings)
+    return found | scores | {"report": str(page)}

@@ -19,7 +19,7 @@ class History:
 
     def __init__(self, folder: RunFolder, start: int) -> None:
         self._folder = folder
-        kept = (json.dumps(row) + "\n" for row in self._rows() if row["step"] <= start)
+        kept = (json.dumps(row) + "\n" for row in folder.rows() if row["step"] <= start)
         write_atomically(folder.metrics, "".join(kept).encode())
         self._file = folder.metrics.open("a", buffering=1)
         # The suffix keeps a quick restart from overwriting the events of the same second.
@@ -39,13 +39,8 @@ class History:
         self._events.flush()
 
     def plot(self) -> None:
-        if rows := self._rows():
-            write_atomically(self._folder.curves, _curves(rows))
-
-    def _rows(self) -> list[Row]:
-        """The rows on disk, less the part of one that a kill may have left at the end."""
-        text = self._folder.metrics.read_text() if self._folder.metrics.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        if rows := self._folder.rows():
+            write_atomically(self._folder.curves, curves(rows))
 
     def close(self) -> None:
         self._file.close()
@@ -56,7 +51,7 @@ def _column(rows: list[Row], name: str) -> np.ndarray:
     return np.transpose([(row["step"], row[name]) for row in rows if name in row])
 
 
-def _curves(rows: list[Row]) -> bytes:
+def curves(rows: list[Row]) -> bytes:
     """One panel for the loss and one for each score, with a band for any spread over seeds."""
     names = {name for row in rows for name in row}
     validated = {name.removeprefix("validation_") for name in names if "validation_" in name}
@@ -77,6 +72,7 @@ def _curves(rows: list[Row]) -> bytes:
             axes.plot(*curve, color="C1", marker=".", label="validation")
         if score == "accuracy":
             axes.set_ylim(0, 1.02)
+        axes.set_xlim(0, 1.02 * rows[-1]["step"])
         axes.grid(alpha=0.3)
         axes.legend()
     image = io.BytesIO()

@@ -51,7 +51,9 @@ def open_journal(
         open_checkpoints(folder.checkpoints) as checkpoints,
     ):
         start = checkpoints.latest_step or 0
-        state = checkpoints.restore(start, jax.eval_shape(learner.initial_state)) if start else None
+        state = None
+        if start:
+            state = checkpoints.restore(start, jax.eval_shape(learner.initial_state, 0))
         with (
             contextlib.closing(History(folder, start)) as history,
             show_progress(folder.path, start, config.steps) as advance,

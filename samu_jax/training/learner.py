@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 import optax
 from flax.traverse_util import path_aware_map
 from jax import Array
@@ -18,6 +19,7 @@ from samu_jax.training.config import Rule
 
 State = dict[str, Any]  # A pytree of arrays, with the model's parameters under "params".
 Metrics = dict[str, Any]
+Seed = Any  # An int, or `seed_of(config)` as it passes through `jit`
 
 _FINAL_LEARNING_RATE = 0.01  # Of the peak. Not zero, so that a run that is extended still learns.
 # Weight matrices. Decay would bias time scales, gains and offsets.
@@ -30,6 +32,7 @@ class Learner(Protocol):
     spec: CellSpec
     scan_shape: tuple[int, int]  # The (batch, time) of the cell's input in training
     state_bytes: int  # For one sequence, over all layers, directions and buffers
+    splits: frozenset[str]  # Which of "validation" and "test" it has data for
     most_devices: int  # The update can be spread over any number of devices that divides this.
 
     def metadata(self) -> dict[str, Any]:
@@ -39,7 +42,9 @@ class Learner(Protocol):
         """
         ...
 
-    def initial_state(self) -> State: ...
+    def initial_state(self, seed: Seed) -> State:
+        """Compiled functions take the seed as an argument, so that all seeds share their code."""
+        ...
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         """Makes update number `step`, counted from 0."""
@@ -65,7 +70,8 @@ class Task(NamedTuple):
     defaults: Callable[[], ConfigDict]
     rules: Mapping[str, Rule]  # For the settings that are the task's own
     learner: Callable[[ConfigDict, int], Learner]  # It also takes the schedule's horizon.
-    evaluate: Callable[..., Metrics]  # It takes a `SavedRun`, and `eval.py`'s options as keywords.
+    # It takes a `SavedRun`, `eval.py`'s options as keywords, and `on_findings` for a report.
+    evaluate: Callable[..., Metrics]
     files: tuple[str, ...] = ()  # The settings that are paths
 
 
@@ -88,7 +94,11 @@ def hawk(config: ConfigDict, vocabulary: int | None, outputs: int) -> Hawk:
     return Hawk(cell_spec(config), vocabulary, outputs, **shape)
 
 
-def keys_for(*uses: str) -> Callable[[Any, str], Array]:
+def seed_of(config: ConfigDict) -> np.uint32:
+    return np.uint32(config.seed)  # `jit` would take an int for a signed one.
+
+
+def keys_for(*uses: str) -> Callable[[Seed, str], Array]:
     """Returns `key(seed, use)`, which is independent for each use. Stored runs fix their order."""
     return lambda seed, use: jax.random.fold_in(jax.random.key(seed), uses.index(use))
 

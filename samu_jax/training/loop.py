@@ -16,7 +16,7 @@ from samu_jax.data.sources import absolute_source
 from samu_jax.training import devices
 from samu_jax.training.config import settings_of
 from samu_jax.training.journal import Journal, open_journal
-from samu_jax.training.learner import Learner, State
+from samu_jax.training.learner import Learner, State, seed_of
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
 from samu_jax.training.tasks import checked_task
 
@@ -63,7 +63,7 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
                 )
         if jax.process_count() == 1:
             calibration.calibrate_if_new(learner.spec.workloads(*scan_shape))
-        state = spread.everywhere(state or jax.jit(learner.initial_state)())
+        state = spread.everywhere(state or jax.jit(learner.initial_state)(seed_of(config)))
         for step in range(int(devices.from_leader(start)) + 1, config.steps + 1):
             state = _update(config, learner, spread, journal, state, step)
 

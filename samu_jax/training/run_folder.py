@@ -114,7 +114,7 @@ class RunFolder:
             if self.horizon_for(config) != horizon:
                 raise UserError(f"another process has just trained in {self.path}")
             if self.holds_run:
-                self._check_same_data(metadata["fingerprints"])
+                self.check_same_data(metadata["fingerprints"])
                 self._set_result_aside(config.steps)
                 # The config comes first, since migrating it again does no harm.
                 _write_json(self._config, config.to_dict())
@@ -126,6 +126,15 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def result(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return _read_json(self._result) if self._result.exists() else None
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Each update's metrics, less the part of a row that a kill may have left at the end."""
+        text = self.metrics.read_text() if self.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def write_result(self, result: dict[str, Any]) -> None:
         _write_json(self._result, result)
@@ -148,7 +157,7 @@ class RunFolder:
             if stored.get(key) != given.get(key)
         )
 
-    def _check_same_data(self, fingerprints: dict[str, str | None]) -> None:
+    def check_same_data(self, fingerprints: dict[str, str | None]) -> None:
         self._refuse(
             f"{key} held other data there"
             for key, stored in self.record()["fingerprints"].items()

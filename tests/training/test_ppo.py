@@ -26,12 +26,12 @@ def thorough(*values):
 def rollouts(count, **settings):
     """A learner, and its rollouts with the states that they start from, for an untrained agent."""
     learner = PPOLearner(tiny_ppo(**settings), 4)
-    state = jax.jit(learner.initial_state)()
+    state = jax.jit(learner.initial_state)(0)
     state["params"] = perturbed(state["params"])
     state["observations"] = Moments(*(x + 0.5 for x in state["observations"]))
     collect, results = jax.jit(learner.collect), []
     for step in range(count):
-        after, rollout = collect(state, step)
+        after, rollout = collect(state, 0, step)
         own = jax.tree.map(lambda x: x[0], {k: v for k, v in state.items() if k != "play"})
         results.append((own, jax.tree.map(lambda x: np.array(x[:, 0]), rollout)))
         state = after
@@ -157,7 +157,7 @@ def test_running_moments_are_those_of_all_the_values():
 
 def test_evaluation_does_not_favour_short_episodes():
     learner = PPOLearner(tiny_ppo(env__name="toy_envs:Lottery", model__cell="none"), 4)
-    state = jax.jit(learner.initial_state)()
+    state = jax.jit(learner.initial_state)(0)
     mind, keys = Mind(state["params"], state["observations"]), jax.random.key(0)[None]
     returns = learner.player.play(mind, keys, 1000, greedy=False)
     assert set(returns.ravel()) == {1, 40}

@@ -12,12 +12,14 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
+from samu_jax.analysis import profile_model
 from samu_jax.data.memory import MEMORY_TASKS
 from samu_jax.errors import UserError
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
 from samu_jax.training.config import CAUSAL, POSITIVE, Rule, cell_settings, locked, one_of
-from samu_jax.training.learner import Metrics, SavedRun, State, Task
+from samu_jax.training.findings import Classes, Findings, OnFindings, Values, sequences_to_profile
+from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
 
 _key = learner.keys_for("parameters", "train", "dropout", "validation", "test")
 _SCORED_EXAMPLES, _SCORED_TOKENS = 512, 2**16  # In all, and about how many tokens at once
@@ -61,8 +63,16 @@ _RULES: dict[str, Rule] = {
 }
 
 
+def _batches(seed: int, split: str, length: int) -> Array:
+    """The keys of the scored examples, a batch in each row."""
+    at_once = math.gcd(_SCORED_EXAMPLES, 2 ** (_SCORED_TOKENS // length).bit_length())
+    return jax.random.split(_key(seed, split), _SCORED_EXAMPLES).reshape(-1, at_once)
+
+
 class MemoryLearner:
     """A `learner.Learner` that sees new examples in every update."""
+
+    splits = frozenset({"validation", "test"})
 
     def __init__(self, config: ConfigDict, horizon: int) -> None:
         self._config, settings = config, config.memory
@@ -86,13 +96,13 @@ class MemoryLearner:
     def metadata(self) -> dict[str, Any]:
         return {"fingerprints": {}}
 
-    def initial_state(self) -> State:
-        key = _key(self._config.seed, "parameters")
+    def initial_state(self, seed: Seed) -> State:
+        key = _key(seed, "parameters")
         inputs, _ = self._task.example(key, self._task.shortest)
         return self._descent.start(self._model.initial_params(key, inputs[None]))
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
-        return self._compiled_update(state, step)
+        return self._compiled_update(state, learner.seed_of(self._config), step)
 
     def validate(self, state: State) -> Metrics:
         return self.score(state["params"], self._config.seed, "validation", self.scan_shape[1])
@@ -106,37 +116,59 @@ class MemoryLearner:
         return self.score(params, seed, "test", self.scan_shape[1]) | {"by_length": by_length}
 
     def score(self, params: Any, seed: int, split: str, length: int) -> Metrics:
-        at_once = math.gcd(_SCORED_EXAMPLES, 2 ** (_SCORED_TOKENS // length).bit_length())
-        batches = jax.random.split(_key(seed, split), _SCORED_EXAMPLES).reshape(-1, at_once)
-        means = [self._scored(params, keys, length) for keys in batches]
+        means = [self._scored(params, keys, length) for keys in _batches(seed, split, length)]
         loss, accuracy = np.mean(means, axis=0, dtype=float).tolist()
         if self._task.vocabulary is None:
             return {f"{split}_loss": loss, f"{split}_rmse": loss**0.5}
         return {f"{split}_loss": loss, f"{split}_accuracy": accuracy}
 
+    def findings(self, params: Any, seed: int, length: int) -> Findings:
+        batches, answer = _batches(seed, "test", length), jax.jit(self._answers, static_argnums=2)
+        answers = zip(*(answer(params, keys, length, None) for keys in batches), strict=True)
+        outputs, targets = map(np.concatenate, answers)
+        errors: Classes | Values = Values(targets.ravel(), outputs.ravel())
+        if self._task.vocabulary is not None:
+            labels = [str(symbol) for symbol in range(outputs.shape[-1])]
+            errors = Classes(labels, targets.ravel(), outputs.argmax(axis=-1).ravel())
+        keys = batches.ravel()[: sequences_to_profile(length)]
+        model = self._model.clone(remat=False)
+        carry, inputs = model.initialize_carry(len(keys)), self._examples(keys, length)[0]
+        profiles = profile_model(model, {"params": params}, carry, inputs)
+        source = f"test examples of length {length}"
+        return Findings(errors, f"{_SCORED_EXAMPLES} {source}", profiles, f"{len(keys)} {source}")
+
     @functools.partial(jax.jit, static_argnums=(0, 3))
     def _scored(self, params: Any, keys: Array, length: int) -> tuple[Array, Array]:
         return self._loss(params, keys, length, None)
 
-    def _loss(
+    def _examples(self, keys: Array, length: int) -> tuple[Array, Array]:
+        return jax.vmap(lambda key: self._task.example(key, length))(keys)
+
+    def _answers(
         self, params: Any, keys: Array, length: int, dropout_key: Array | None
     ) -> tuple[Array, Array]:
-        """Also returns the share of targets that are met."""
-        examples = jax.vmap(lambda key: self._task.example(key, length))(keys)
+        """The outputs that have targets, and those targets."""
+        examples = self._examples(keys, length)
         (inputs, targets), carry = split_batch((examples, self._model.initialize_carry(len(keys))))
         rngs = None if dropout_key is None else {"dropout": dropout_key}
         results: Any = self._model.apply(
             {"params": params}, carry, inputs, train=bool(rngs), rngs=rngs
         )
-        outputs = results[1][:, -targets.shape[1] :]
+        return results[1][:, -targets.shape[1] :], targets
+
+    def _loss(
+        self, params: Any, keys: Array, length: int, dropout_key: Array | None
+    ) -> tuple[Array, Array]:
+        """Also returns the share of targets that are met."""
+        outputs, targets = self._answers(params, keys, length, dropout_key)
         if self._task.vocabulary is None:
             return optax.squared_error(outputs[..., 0], targets).mean(), jnp.zeros(())
         losses = optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
         return losses.mean(), (outputs.argmax(axis=-1) == targets).mean()
 
-    def _update(self, state: State, step: Array) -> tuple[State, Metrics]:
+    def _update(self, state: State, seed: Seed, step: Array) -> tuple[State, Metrics]:
         key, dropout_key = (
-            jax.random.fold_in(_key(self._config.seed, use), step) for use in ("train", "dropout")
+            jax.random.fold_in(_key(seed, use), step) for use in ("train", "dropout")
         )
         count, length = self.scan_shape
         (loss, _), gradients = jax.value_and_grad(self._loss, has_aux=True)(
@@ -145,12 +177,20 @@ class MemoryLearner:
         return self._descent.step(state, loss, gradients, step)
 
 
-def evaluate(run: SavedRun, *, length: int | None = None, seed: int | None = None) -> Metrics:
+def evaluate(
+    run: SavedRun,
+    *,
+    length: int | None = None,
+    seed: int | None = None,
+    on_findings: OnFindings = None,
+) -> Metrics:
     task = MemoryLearner(run.config, run.metadata["horizon"])
     if length is not None:
         task.check_length(length)
-    params = run.restore({"params": jax.eval_shape(task.initial_state)["params"]})["params"]
+    params = run.restore({"params": jax.eval_shape(task.initial_state, 0)["params"]})["params"]
     seed = run.config.seed if seed is None else seed
+    if on_findings:
+        on_findings(task.findings(params, seed, length or run.config.memory.length))
     return task.test(params, seed) if length is None else task.score(params, seed, "test", length)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
+from samu_jax.analysis import profile_model
 from samu_jax.errors import UserError
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
@@ -21,13 +22,15 @@ from samu_jax.training.config import (
     cell_settings,
     locked,
 )
-from samu_jax.training.learner import Metrics, SavedRun, State, Task
+from samu_jax.training.findings import Findings, OnFindings, Returns
+from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
 from samu_jax.training.rl.improvement import Improver
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import Mind, Player, Rollout
 from samu_jax.training.rl.setting import make_player, refuse_code_from
 
 _key = learner.keys_for("parameters", "episodes", "actions", "minibatches", "validation", "test")
+_PROFILED_SHAPE = 16, 512  # Environments, and steps in each
 
 
 def ppo_config() -> ConfigDict:
@@ -69,9 +72,9 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def _keys(first_seed: int, seeds: int, use: str) -> Array:
+def _keys(first_seed: Seed, seeds: int, use: str) -> Array:
     """Each seed's keys are its own, whichever others train beside it."""
-    numbers = np.arange(first_seed, first_seed + seeds).astype(np.uint32)
+    numbers = jnp.uint32(first_seed) + jnp.arange(seeds, dtype=jnp.uint32)
     return jax.vmap(lambda seed: _key(seed, use))(numbers)
 
 
@@ -79,27 +82,36 @@ def _spread(values: np.ndarray) -> float:
     return float(values.std(ddof=1)) if len(values) > 1 else 0.0
 
 
-def _scores(player: Player, config: ConfigDict, mind: Mind, seed: int, episodes: int) -> Metrics:
-    """The returns of fresh episodes, with sampled actions and with the likeliest."""
+def _returns(
+    player: Player, config: ConfigDict, mind: Mind, seed: int, episodes: int
+) -> np.ndarray:
+    """Of fresh episodes, with sampled actions and with the likeliest: [2, seeds, episodes]."""
     count = episodes if player.batch.is_pure else min(episodes, config.env.count)
     rounds = jax.vmap(lambda key: jax.random.split(key, math.ceil(episodes / count)), out_axes=1)(
         _keys(seed, config.seeds, "test")
     )
-    sampled, greedy = (
-        np.hstack([player.play(mind, keys, count, greedy) for keys in rounds])[:, :episodes].mean(1)
+    played = [
+        np.hstack([player.play(mind, keys, count, greedy) for keys in rounds])
         for greedy in (False, True)
-    )
+    ]
+    return np.stack(played)[..., :episodes]
+
+
+def _scores(returns: np.ndarray) -> Metrics:
+    sampled, greedy = returns.mean(axis=2)
     return {
         "mean_return": float(sampled.mean()),
         "return_spread": _spread(sampled),
         "returns": sampled.tolist(),
         "greedy_return": float(greedy.mean()),
-        "episodes": episodes,
+        "episodes": returns.shape[2],
     }
 
 
 class PPOLearner:
     """A `learner.Learner`. With a pure environment, a whole update is one compiled call."""
+
+    splits = frozenset({"validation", "test"})
 
     def __init__(self, config: ConfigDict, horizon: int) -> None:
         self._config, ppo, real_time = config, config.ppo, config.credit == "real_time"
@@ -125,18 +137,17 @@ class PPOLearner:
     def metadata(self) -> dict[str, Any]:
         return {"fingerprints": {}}
 
-    def initial_state(self) -> State:
+    def initial_state(self, seed: Seed) -> State:
         count = self._config.env.count
         state = jax.vmap(lambda key: self.improver.initial_state(key, count))(
-            self._keys("parameters")
+            self._keys(seed, "parameters")
         )
-        return state | {"play": self.player.start(self._keys("episodes"), count)}
+        return state | {"play": self.player.start(self._keys(seed, "episodes"), count)}
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         episodes, carry = state["play"]
-        state, metrics = self._run(
-            state | {"play": (self.player.batch.attach(episodes), carry)}, step
-        )
+        state = state | {"play": (self.player.batch.attach(episodes), carry)}
+        state, metrics = self._run(state, learner.seed_of(self._config), step)
         metrics = jax.device_get(metrics)
         earned, finished = metrics.pop("earned"), metrics.pop("finished")
         metrics = {name: value.mean() for name, value in metrics.items()}
@@ -145,39 +156,42 @@ class PPOLearner:
         return state, metrics | {"environment_steps": self._environment_steps(step + 1)}
 
     def validate(self, state: State) -> Metrics:
-        keys, count = self._keys("validation"), self._config.env.count
+        keys, count = self._keys(self._config.seed, "validation"), self._config.env.count
         return {
             "validation_return": float(self._tester.play(_mind(state), keys, count, True).mean())
         }
 
     def report(self, state: State) -> Metrics:
         config = self._config
+        returns = _returns(self._tester, config, _mind(state), config.seed, config.eval_episodes)
         return {
-            **_scores(self._tester, config, _mind(state), config.seed, config.eval_episodes),
+            **_scores(returns),
             "environment_steps": self._environment_steps(config.steps),
             "parameter_count": learner.parameter_count(state["params"]) // config.seeds,
         }
 
-    def collect(self, state: State, step: Array | int) -> tuple[State, Rollout]:
+    def collect(self, state: State, seed: Seed, step: Array | int) -> tuple[State, Rollout]:
         time, count = self._config.ppo.rollout, self._config.env.count
-        noise = self.player.noise(self._keys("actions"), step, time, count)
+        noise = self.player.noise(self._keys(seed, "actions"), step, time, count)
         episodes, carry = split_batch(state["play"], axis=1)
         episodes, carry, rollout = self.player.collect(_mind(state), episodes, carry, noise)
         return state | {"play": (episodes, carry)}, rollout
 
-    def _update(self, state: State, step: Array | int) -> tuple[State, Metrics]:
-        state, rollout = self.collect(state, step)
+    def _update(self, state: State, seed: Seed, step: Array | int) -> tuple[State, Metrics]:
+        state, rollout = self.collect(state, seed, step)
         play = state.pop("play")
-        state, metrics = self._learn(state, rollout, step)
+        state, metrics = self._learn(state, rollout, seed, step)
         return state | {"play": play}, metrics
 
-    def _learn_from(self, state: State, rollout: Rollout, step: Array) -> tuple[State, Metrics]:
+    def _learn_from(
+        self, state: State, rollout: Rollout, seed: Seed, step: Array
+    ) -> tuple[State, Metrics]:
         def of_seed(inputs: tuple[State, Array, Array]) -> tuple[State, Metrics]:
             state, key, index = inputs
             own = jax.tree.map(lambda x: x[:, index], rollout)
             return self.improver.improve(state, own, jax.random.fold_in(key, step))
 
-        inputs = state, self._keys("minibatches"), jnp.arange(self._config.seeds)
+        inputs = state, self._keys(seed, "minibatches"), jnp.arange(self._config.seeds)
         state, metrics = jax.lax.map(of_seed, inputs)  # Batched products are slower than a loop.
         is_over = rollout.terminated | rollout.truncated
         return state, metrics | {
@@ -186,8 +200,8 @@ class PPOLearner:
             "finished": is_over.sum((0, 2)),
         }
 
-    def _keys(self, use: str) -> Array:
-        return _keys(self._config.seed, self._config.seeds, use)
+    def _keys(self, seed: Seed, use: str) -> Array:
+        return _keys(seed, self._config.seeds, use)
 
     def _environment_steps(self, updates: int) -> int:
         """For each seed."""
@@ -198,7 +212,13 @@ def _mind(state: State) -> Mind:
     return Mind(state["params"], state["observations"])
 
 
-def evaluate(run: SavedRun, *, episodes: int | None = None, seed: int | None = None) -> Metrics:
+def evaluate(
+    run: SavedRun,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    on_findings: OnFindings = None,
+) -> Metrics:
     config = run.config
     if episodes is not None and episodes < 1:
         raise UserError(f"--episodes is {episodes}, but must be positive")
@@ -211,7 +231,28 @@ def evaluate(run: SavedRun, *, episodes: int | None = None, seed: int | None = N
 
     state = run.restore(jax.eval_shape(lambda: jax.vmap(mind_of)(_keys(0, config.seeds, "test"))))
     seed = config.seed if seed is None else seed
-    return _scores(player, config, _mind(state), seed, episodes or config.eval_episodes)
+    returns = _returns(player, config, _mind(state), seed, episodes or config.eval_episodes)
+    if on_findings:
+        on_findings(_findings(player, config, _mind(state), seed, returns[0]))
+    return _scores(returns)
+
+
+def _findings(
+    player: Player, config: ConfigDict, mind: Mind, seed: int, returns: np.ndarray
+) -> Findings:
+    keys, (count, time) = _keys(seed, config.seeds, "test"), _PROFILED_SHAPE
+    episodes, carry = player.start(keys, count)
+    noise = player.noise(keys, 0, time, count)
+    decisions = player.collect(mind, player.batch.attach(episodes), carry, noise)[2].decisions
+    params, moments = jax.tree.map(lambda x: x[0], mind)
+    seen, reset = (x[:, 0].swapaxes(0, 1) for x in (decisions.observation, decisions.reset))
+    inputs = player.agent.initialize_carry((count,)), moments.standardize(seen), reset
+    return Findings(
+        Returns(dict(enumerate(returns, config.seed))),
+        f"{returns.shape[1]} fresh episodes for each seed, with sampled actions",
+        profile_model(player.agent, {"params": params}, *inputs),
+        f"{time} steps in each of {count} environments, played by seed {config.seed}",
+    )
 
 
 TASK = Task(ppo_config, _RULES, PPOLearner, evaluate)

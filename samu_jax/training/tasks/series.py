@@ -13,6 +13,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from samu_jax import data
+from samu_jax.analysis import profile_model
 from samu_jax.data.predictions import write_predictions
 from samu_jax.errors import UserError
 from samu_jax.models import SeriesModel
@@ -28,7 +29,8 @@ from samu_jax.training.config import (
     locked,
     one_of,
 )
-from samu_jax.training.learner import Metrics, SavedRun, State, Task
+from samu_jax.training.findings import Classes, Findings, OnFindings, Values, sequences_to_profile
+from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
 
 
 def series_config() -> ConfigDict:
@@ -165,6 +167,8 @@ class SeriesLearner:
         self._train = encoding.encode(train)
         self._validation = encoding.encode(validation) if validation else None
         self._test = encoding.encode(test) if test else None
+        held_out = {"validation": validation, "test": test}
+        self.splits = frozenset(name for name, series in held_out.items() if series)
         self._fingerprints = {
             "data.train": whole.fingerprint(),
             "data.test": test.fingerprint() if test and config.data.test else None,
@@ -181,13 +185,14 @@ class SeriesLearner:
         encoding = dataclasses.asdict(self._scorer.encoding)
         return {"fingerprints": self._fingerprints, "encoding": encoding}
 
-    def initial_state(self) -> State:
-        return self._descent.start(self._scorer.initial_params(jax.random.key(self._config.seed)))
+    def initial_state(self, seed: Seed) -> State:
+        return self._descent.start(self._scorer.initial_params(jax.random.key(seed)))
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         count = len(self._train.targets)
         indices = data.batch_indices(count, self._batch_size, self._config.seed, step)
-        return self._compiled_update(state, self._train.take(indices), step)
+        batch = self._train.take(indices)
+        return self._compiled_update(state, batch, learner.seed_of(self._config), step)
 
     def validate(self, state: State) -> Metrics:
         if self._validation is None:
@@ -201,8 +206,10 @@ class SeriesLearner:
             "parameter_count": learner.parameter_count(state["params"]),
         }
 
-    def _update(self, state: State, batch: data.Encoded, step: Array) -> tuple[State, Metrics]:
-        dropout_key = jax.random.fold_in(jax.random.key(self._config.seed), step)
+    def _update(
+        self, state: State, batch: data.Encoded, seed: Seed, step: Array
+    ) -> tuple[State, Metrics]:
+        dropout_key = jax.random.fold_in(jax.random.key(seed), step)
         loss, gradients = jax.value_and_grad(self._loss)(
             state["params"], split_batch(batch), dropout_key
         )
@@ -229,6 +236,7 @@ def evaluate(
     source: str | Path | None = None,
     predictions: str | Path | None = None,
     labelled: bool | None = None,
+    on_findings: OnFindings = None,
 ) -> Metrics:
     scorer = SeriesScorer(run.config, data.Encoding(**run.metadata["encoding"]))
     if predictions and user_path(predictions).exists():
@@ -251,7 +259,29 @@ def evaluate(
             columns = {"series": [one.name for one in found.series]}
         write_predictions(user_path(predictions), columns | scorer.predictions(params, series))
         result["predictions"] = str(predictions)
+    if on_findings:
+        name = Path(source).name if source else "the test split"
+        on_findings(_findings(scorer, params, series, name, found.has_targets))
     return result
+
+
+def _findings(
+    scorer: SeriesScorer, params: Any, series: data.Encoded, name: str, has_targets: bool
+) -> Findings:
+    known, outputs = scorer.encoding, scorer.outputs(params, series)
+    errors: Classes | Values
+    if known.labels is None:
+        standardised = series.targets, outputs[:, 0]
+        errors = Values(*(x * known.target_scale + known.target_mean for x in standardised))
+    else:
+        errors = Classes(known.labels, series.targets, outputs.argmax(axis=1))
+    count = sequences_to_profile(scorer.model.tokens(series.inputs.shape[1]))
+    sample = series.take(np.random.default_rng(0).permutation(len(outputs))[:count])
+    profiles = profile_model(scorer.model, {"params": params}, sample.inputs, sample.lengths)
+    profiled_on = f"{len(sample.lengths)} series of {name}"
+    if (stride := scorer.model.stride) > 1:
+        profiled_on += f". A token is {stride} steps of a series"
+    return Findings(errors if has_targets else None, name, profiles, profiled_on)
 
 
 def _held_out_again(run: SavedRun) -> data.SeriesSet:

@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from ml_collections import ConfigDict
 
+from samu_jax.analysis import profile_model
 from samu_jax.cells.base import Carry
 from samu_jax.data.streams import NO_TARGET, DelayedRecall
 from samu_jax.errors import UserError
@@ -16,7 +18,8 @@ from samu_jax.models import StreamModel
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
 from samu_jax.training.config import CAUSAL, NOT_NEGATIVE, POSITIVE, Rule, cell_settings, locked
-from samu_jax.training.learner import Metrics, SavedRun, State, Task
+from samu_jax.training.findings import Classes, Findings, OnFindings, sequences_to_profile
+from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
 
 _key = learner.keys_for("parameters", "train", "validation", "test")
 _SCORED_STREAMS, _SCORED_PERIODS = 128, 9
@@ -61,6 +64,8 @@ def _totals(logits: Array, targets: Array) -> Array:
 class StreamLearner:
     """A `learner.Learner`. The carry runs on from one update to the next, and is never reset."""
 
+    splits = frozenset({"validation", "test"})
+
     def __init__(self, config: ConfigDict, horizon: int) -> None:
         self._config, self._data = config, DelayedRecall(config.stream.symbols, config.stream.delay)
         spec, vocabulary = learner.cell_spec(config), self._data.vocabulary
@@ -84,15 +89,15 @@ class StreamLearner:
     def metadata(self) -> dict[str, Any]:
         return {"fingerprints": {}}
 
-    def initial_state(self) -> State:
+    def initial_state(self, seed: Seed) -> State:
         model = self._model.clone(spec=self._model.spec.for_init(), real_time=False)
         example = model.initialize_carry(1), jnp.zeros((1, 1), jnp.int32)
-        params = model.init(_key(self._config.seed, "parameters"), *example)["params"]
+        params = model.init(_key(seed, "parameters"), *example)["params"]
         carry = self._model.initialize_carry(self._config.batch_size)
         return self._descent.start(params) | {"carry": [carry]}
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
-        return self._compiled_update(state, step)
+        return self._compiled_update(state, learner.seed_of(self._config), step)
 
     def validate(self, state: State) -> Metrics:
         return self.score(state["params"], self._config.seed, "validation")
@@ -107,6 +112,17 @@ class StreamLearner:
         loss, right, count = self._fresh_totals(params, _key(seed, split)).tolist()
         return {f"{split}_loss": loss / count, f"{split}_accuracy": right / count}
 
+    def findings(self, params: Any, seed: int) -> Findings:
+        model, length = self._model.clone(real_time=False), _SCORED_PERIODS * self._data.period
+        count = sequences_to_profile(length)
+        tokens, targets = self._data.read(_key(seed, "test"), count, 0, length)
+        call = {"params": params}, model.initialize_carry(count), tokens
+        outputs: Any = jax.jit(model.apply)(*call)
+        is_query, labels = targets != NO_TARGET, [str(cue) for cue in range(self._data.symbols)]
+        answers = (np.asarray(x[is_query]) for x in (targets, outputs[1].argmax(axis=-1)))
+        source = f"{count} test streams of {length} tokens"
+        return Findings(Classes(labels, *answers), source, profile_model(model, *call), source)
+
     def _totals_on_fresh_streams(self, params: Any, key: Array) -> Array:
         model, period = self._model.clone(real_time=False), self._data.period
 
@@ -118,9 +134,9 @@ class StreamLearner:
         starts = period * jnp.arange(_SCORED_PERIODS)
         return lax.scan(read, model.initialize_carry(_SCORED_STREAMS), starts)[1].sum(axis=0)
 
-    def _update(self, state: State, step: Array) -> tuple[State, Metrics]:
+    def _update(self, state: State, seed: Seed, step: Array) -> tuple[State, Metrics]:
         streams, chunk = self.scan_shape
-        key = _key(self._config.seed, "train")
+        key = _key(seed, "train")
         tokens, targets = split_batch(self._data.read(key, streams, step * chunk, chunk))
 
         def loss_of(params: Any) -> tuple[Array, Carry]:
@@ -132,10 +148,13 @@ class StreamLearner:
         return self._descent.step(state | {"carry": [carry]}, loss, gradients, step)
 
 
-def evaluate(run: SavedRun, *, seed: int | None = None) -> Metrics:
+def evaluate(run: SavedRun, *, seed: int | None = None, on_findings: OnFindings = None) -> Metrics:
     task = StreamLearner(run.config, run.metadata["horizon"])
-    state = run.restore({"params": jax.eval_shape(task.initial_state)["params"]})
-    return task.score(state["params"], run.config.seed if seed is None else seed, "test")
+    state = run.restore({"params": jax.eval_shape(task.initial_state, 0)["params"]})
+    seed = run.config.seed if seed is None else seed
+    if on_findings:
+        on_findings(task.findings(state["params"], seed))
+    return task.score(state["params"], seed, "test")
 
 
 TASK = Task(stream_config, _RULES, StreamLearner, evaluate)

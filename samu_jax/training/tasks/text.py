@@ -15,13 +15,15 @@ import optax
 from jax import Array
 from ml_collections import ConfigDict
 
+from samu_jax.analysis import profile_model
 from samu_jax.data import text
 from samu_jax.errors import UserError
 from samu_jax.models import Hawk, generate
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training import learner
 from samu_jax.training.config import CAUSAL, FRACTION, POSITIVE, Rule, cell_settings, locked
-from samu_jax.training.learner import Metrics, SavedRun, State, Task
+from samu_jax.training.findings import Classes, Findings, OnFindings, sequences_to_profile
+from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
 
 _BYTES = 256
 _SCORED_STREAMS, _SCORED_CHUNK, _SHORTEST_STREAM = 16, 256, 4096
@@ -104,6 +106,8 @@ class TextLearner:
                 f"config.data.length is {config.data.length}"
             )
         self._test = text.read_bytes(config.data.test) if config.data.test else self._corpus.test
+        held_out = {"validation": self._corpus.validation, "test": self._test}
+        self.splits = frozenset(name for name, content in held_out.items() if len(content) > 1)
         self._model = learner.hawk(config, _BYTES, _BYTES)
         self.spec, self.state_bytes = self._model.spec, self._model.state_bytes
         self.scan_shape, self.most_devices = (
@@ -117,12 +121,14 @@ class TextLearner:
         test = text.fingerprint(self._test) if self._config.data.test else None
         return {"fingerprints": {"data.train": self._corpus.fingerprint, "data.test": test}}
 
-    def initial_state(self) -> State:
-        return self._descent.start(_initial_params(self._model, jax.random.key(self._config.seed)))
+    def initial_state(self, seed: Seed) -> State:
+        return self._descent.start(_initial_params(self._model, jax.random.key(seed)))
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         batch = text.windows(self._corpus.train, *self.scan_shape, self._config.seed, step)
-        return self._compiled_update(state, batch.astype(np.int32), step)
+        return self._compiled_update(
+            state, batch.astype(np.int32), learner.seed_of(self._config), step
+        )
 
     def validate(self, state: State) -> Metrics:
         content = self._corpus.validation[:_MOST_VALIDATED]
@@ -135,9 +141,9 @@ class TextLearner:
             "parameter_count": learner.parameter_count(state["params"]),
         }
 
-    def _update(self, state: State, batch: Array, step: Array) -> tuple[State, Metrics]:
+    def _update(self, state: State, batch: Array, seed: Seed, step: Array) -> tuple[State, Metrics]:
         batch, carry = split_batch((batch, self._model.initialize_carry(len(batch))))
-        rngs = {"dropout": jax.random.fold_in(jax.random.key(self._config.seed), step)}
+        rngs = {"dropout": jax.random.fold_in(jax.random.key(seed), step)}
 
         def loss_of(params: Any) -> Array:
             variables = {"params": params}
@@ -157,19 +163,23 @@ def evaluate(
     temperature: float = 0.8,
     seed: int = 0,
     on_text: Callable[[str], Any] = len,
+    on_findings: OnFindings = None,
 ) -> Metrics:
     """Scores a file; or with a prompt, continues it and passes each new piece to `on_text`."""
     if length < 0 or not 0 <= temperature < math.inf:
         raise UserError(
             f"--length is {length} and --temperature {temperature}; both must be 0 or more"
         )
-    if source and prompt is not None:
-        raise UserError("give either --data to score, or --prompt to continue")
+    if (source or on_findings) and prompt is not None:
+        raise UserError("--prompt continues a text, so it goes with neither --data nor --report")
     model = learner.hawk(run.config, _BYTES, _BYTES)
     shapes = {"params": jax.eval_shape(lambda: _initial_params(model, jax.random.key(0)))}
     if prompt is None:
         content = _test_bytes(run, source)
-        return score(model, run.restore(shapes)["params"], content, "test")
+        params = run.restore(shapes)["params"]
+        if on_findings:
+            on_findings(_findings(model, params, content, run.config.data.length))
+        return score(model, params, content, "test")
 
     start = (prompt or "\n").encode(errors="surrogateescape")
     tokens = generate(
@@ -181,6 +191,21 @@ def evaluate(
         on_text(piece)
         shown.append(piece)
     return {"text": "".join(shown)}
+
+
+def _findings(model: Hawk, params: Any, content: np.ndarray, length: int) -> Findings:
+    length = min(length, len(content) - 1)
+    if length < 1:
+        raise UserError("a report needs at least two bytes of text")
+    count = min(sequences_to_profile(length), (len(content) - 1) // length)
+    starts = np.linspace(0, len(content) - length - 1, count).astype(int)
+    windows = content[starts[:, None] + np.arange(length + 1)].astype(np.int32)
+    call = {"params": params}, model.initialize_carry(count), windows[:, :-1]
+    outputs: Any = jax.jit(model.apply)(*call)
+    labels = [repr(bytes([byte]))[2:-1].replace(" ", "␣") for byte in range(_BYTES)]
+    errors = Classes(labels, windows[:, 1:].ravel(), np.ravel(outputs[1].argmax(axis=-1)))
+    source = f"{count} windows of {length} bytes from across the test text"
+    return Findings(errors, source, profile_model(model.clone(remat=False), *call), source)
 
 
 def _test_bytes(run: SavedRun, source: str | Path | None) -> np.ndarray:

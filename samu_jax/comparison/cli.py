@@ -1,0 +1,50 @@
+"""The command `samu-compare`, which is also `compare.py`."""
+
+import tempfile
+
+import jax
+from absl import flags
+
+from samu_jax.comparison import presentation
+from samu_jax.comparison.grid import DEFAULT_CELLS, compare
+from samu_jax.errors import UserError
+from samu_jax.training.command_line import exit_with, parse_with_config
+
+
+def main() -> None:
+    """Trains several cells on several seeds, and prints a table. The same command again resumes."""
+    exit_with(_run)
+
+
+def _run(argv: list[str]) -> None:
+    values = flags.FlagValues()
+    flags.DEFINE_string("workdir", None, "The comparison's folder.", flag_values=values)
+    flags.DEFINE_list(
+        "cells",
+        ",".join(DEFAULT_CELLS),
+        "The baseline first. Add settings as in samu:groups=4.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer("seeds", 3, "How many runs score each cell.", flag_values=values)
+    flags.DEFINE_multi_string(
+        "tune", [], "As in optimizer.learning_rate=0.01,0.03. Repeatable.", flag_values=values
+    )
+    flags.DEFINE_integer("jobs", 1, "How many runs train at once, on a CPU.", flag_values=values)
+    config = parse_with_config(argv, values, main.__doc__)
+    if not values.workdir:
+        raise UserError("name the comparison's folder with --workdir")
+    if "config.seeds" in values and values["config.seeds"].present:
+        raise UserError("a comparison counts its seeds with --seeds, not --config.seeds")
+    tune: dict[str, list[str]] = {}
+    for entry in values.tune:
+        key, equals, listed = entry.removeprefix("config.").partition("=")
+        if not equals:
+            raise UserError(f"--tune={entry} must look like model.width=32,64")
+        tune.setdefault(key, []).extend(listed.split(","))
+
+    with tempfile.TemporaryDirectory() as cache:
+        if not jax.config.jax_compilation_cache_dir:  # So that a cell's seeds compile once.
+            jax.config.update("jax_compilation_cache_dir", cache)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        summaries = compare(config, values.workdir, values.cells, values.seeds, tune, values.jobs)
+    print(presentation.table(summaries), end="")

@@ -1,0 +1,50 @@
+"""A comparison's raw results: one row for each run."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+# Each score that a run can report, and the sign of an improvement
+SIGNS = {"accuracy": 1, "return": 1, "bits_per_byte": -1, "rmse": -1}
+
+
+class Record(NamedTuple):
+    """The scores of a run that diverged are NaN, and so is the test score of a trial."""
+
+    cell: str
+    tuned: str  # The values of the tuned settings
+    purpose: str  # "tuning" for a trial of those values, or "score"
+    seed: int
+    score: str  # A key of SIGNS
+    validation: float
+    test: float
+    parameters: int
+    state_bytes: int
+    seconds: float  # Of training, less compilation, validation and checkpoints
+
+
+def to_csv(rows: Iterable[tuple], fields: Iterable[str] = Record._fields) -> bytes:
+    def shown(value: object) -> object:
+        if isinstance(value, float):
+            return "" if math.isnan(value) else f"{value:.6g}"
+        return value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([fields, *(map(shown, row) for row in rows)])
+    return text.getvalue().encode()
+
+
+def from_row(row: dict[str, str]) -> Record:
+    kinds = Record.__annotations__.items()
+    return Record(
+        *(kind(row[name] or "nan" if kind is float else row[name]) for name, kind in kinds)
+    )
+
+
+def read_records(path: str | Path) -> list[Record]:
+    """Reads a `comparison.csv`."""
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return [from_row(row) for row in csv.DictReader(file)]

@@ -1,0 +1,92 @@
+"""One run of a comparison: training it, timing it, and reading its scores."""
+
+import contextlib
+import io
+import math
+import statistics
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+from ml_collections import ConfigDict
+
+from samu_jax.comparison.records import SIGNS
+from samu_jax.errors import UserError
+from samu_jax.training import NonFiniteError, devices, learner, train
+from samu_jax.training.run_folder import RunFolder, write_atomically
+from samu_jax.training.tasks import checked_task
+
+_TIMED_UPDATES = 25
+
+
+class Scores(NamedTuple):
+    name: str = ""
+    validation: float = math.nan
+    validation_loss: float = math.nan
+    test: float = math.nan
+
+
+class Cost(NamedTuple):
+    parameters: int
+    state_bytes: int
+    seconds: float
+
+
+class Run(NamedTuple):
+    config: ConfigDict
+    path: Path
+
+    @property
+    def divergence(self) -> Path:
+        """Says why the run stopped. It would only stop there again."""
+        return self.path / "diverged.txt"
+
+    @property
+    def is_over(self) -> bool:
+        return self.divergence.exists() or RunFolder(self.path).result() is not None
+
+    def check(self, fingerprints: dict[str, str | None]) -> None:
+        """Refuses a folder that holds another run, even a shorter or a longer one."""
+        folder = RunFolder(self.path)
+        horizon = folder.horizon_for(self.config)
+        if horizon != self.config.steps:
+            raise UserError(
+                f"{self.path} holds a run of {horizon} steps, whose schedule is not that of "
+                f"{self.config.steps}: use another --workdir"
+            )
+        if folder.holds_run:
+            folder.check_same_data(fingerprints)
+
+    def finish(self) -> None:
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):
+                train(self.config, self.path)
+        except NonFiniteError as error:
+            write_atomically(self.divergence, f"{error}\n".encode())
+        jax.clear_caches()  # They hold on to every learner, and its data.
+
+    def scores(self) -> Scores:
+        folder = RunFolder(self.path)
+        if (result := folder.result()) is None:
+            return Scores()
+        found = folder.rows()[-1] | {k.replace("mean_", "test_"): v for k, v in result.items()}
+        name = next(name for name in SIGNS if f"test_{name}" in found)
+        keys = f"validation_{name}", "validation_loss", f"test_{name}"
+        return Scores(name, *(found.get(key, math.nan) for key in keys))
+
+    def cost(self) -> Cost:
+        """The time is that of a median update, times the number of updates."""
+        config = self.config
+        task = checked_task(config).learner(config, config.steps)
+        spread = devices.Spread(task.most_devices)
+        state = spread.everywhere(jax.jit(task.initial_state)(learner.seed_of(config)))
+        seconds = []
+        for step in range(min(config.steps, _TIMED_UPDATES) + 1):
+            start = time.perf_counter()
+            with spread.in_force():
+                state, _ = jax.block_until_ready(task.update(state, step))
+            seconds.append(time.perf_counter() - start)
+        jax.clear_caches()
+        total = statistics.median(seconds[1:]) * config.steps
+        return Cost(learner.parameter_count(state["params"]), task.state_bytes, total)

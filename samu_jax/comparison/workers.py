@@ -1,0 +1,62 @@
+"""Does jobs one after another, or in several processes that each have their own cores."""
+
+import contextlib
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.queues import SimpleQueue
+from typing import Any
+
+import jax
+
+from samu_jax.errors import UserError
+
+_CACHE_OPTIONS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+
+
+@contextlib.contextmanager
+def open_workers(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Yields a function that works like `map`."""
+    if count == 1:
+        yield map
+        return
+    if jax.default_backend() != "cpu" or not hasattr(os, "sched_setaffinity"):
+        raise UserError("--jobs shares out CPU cores, on Linux; here it must be 1")
+    cores = sorted(os.sched_getaffinity(0))
+    if not 1 <= count <= len(cores):
+        raise UserError(
+            f"--jobs is {count}, but must be from 1 to this machine's {len(cores)} cores"
+        )
+
+    context = multiprocessing.get_context("spawn")  # JAX's threads don't survive a fork.
+    shares, each = context.SimpleQueue(), len(cores) // count
+    for index in range(count):
+        shares.put(cores[index * each : (index + 1) * each])
+    options = {name: getattr(jax.config, name) for name in _CACHE_OPTIONS}
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, context, _start, (shares, options)) as pool:
+        try:
+            yield pool.map
+        except BrokenProcessPool:
+            raise UserError("a job was killed, perhaps for memory; try fewer --jobs") from None
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()  # A run can be killed at any moment, and resumes.
+            raise
+
+
+def _start(shares: SimpleQueue, options: dict[str, Any]) -> None:
+    os.sched_setaffinity(0, shares.get())  # Before JAX sizes its thread pool
+    for name, value in options.items():
+        jax.config.update(name, value)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep its run folder locked."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,41 @@
+"""What a task finds out about a trained model, for its report."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from samu_jax.analysis import Profile
+
+_PROFILED_TOKENS, _MOST_PROFILED = 2**14, 64
+
+
+class Classes(NamedTuple):
+    """Each example's class and the predicted one, as places in `labels`."""
+
+    labels: Sequence[str]
+    targets: np.ndarray
+    predictions: np.ndarray
+
+
+class Values(NamedTuple):
+    targets: np.ndarray
+    predictions: np.ndarray
+
+
+class Returns(NamedTuple):
+    by_seed: dict[int, np.ndarray]
+
+
+class Findings(NamedTuple):
+    errors: Classes | Values | Returns | None  # None for data with no targets
+    errors_on: str  # The data behind them, in a few words
+    profiles: dict[str, Profile]
+    profiled_on: str
+
+
+OnFindings = Callable[[Findings], None] | None
+
+
+def sequences_to_profile(length: int) -> int:
+    return max(1, min(_MOST_PROFILED, _PROFILED_TOKENS // length))

@@ -1,0 +1,75 @@
+"""Puts the report together, and writes it."""
+
+from html import escape
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+
+from samu_jax.errors import UserError
+from samu_jax.training.config import settings_of
+from samu_jax.training.findings import Findings
+from samu_jax.training.history import curves
+from samu_jax.training.report.errors import errors_section
+from samu_jax.training.report.layers import layer_section
+from samu_jax.training.report.markup import facts, image, paragraph
+from samu_jax.training.run_folder import RunFolder, write_atomically
+
+_OPENING = '<!doctype html>\n<html lang="en" data-made-by="samu-jax">\n'
+
+
+def check_destination(path: Path) -> None:
+    """A report may replace an earlier one, and nothing else."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"the report's name {path} must end in .html")
+    if not path.parent.is_dir():
+        raise UserError(f"the report's folder {path.parent} does not exist")
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(_OPENING)) != _OPENING.encode():
+                raise UserError(
+                    f"{path} exists and is not a report; name another, as --report=FILE"
+                )
+
+
+def write_report(path: Path, folder: RunFolder, scores: dict[str, Any], found: Findings) -> None:
+    config, name = folder.config(), escape(folder.path.resolve().name)
+    result = folder.result() or {}
+    sizes = {key: result[key] for key in ("parameter_count", "state_bytes") if key in result}
+    summary = {"task": config.task, "cell": config.model.cell} | scores | sizes
+    headline = (
+        (key.replace("_", " ").capitalize(), _shown(value))
+        for key, value in flatten_dict(summary, sep=" ").items()
+    )
+    rows = [row for row in folder.rows() if row["step"] <= scores["step"]]
+    history = image(curves(rows), "Training curves") if rows else "<p>The run has no metrics.</p>"
+    layers = paragraph("The model has no recurrent cell, so it carries nothing over.")
+    if found.profiles:
+        layers = paragraph(f"Measured on {found.profiled_on}.")
+        layers += "\n".join(layer_section(*entry) for entry in found.profiles.items())
+    page = f"""{_OPENING}<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{name}: samu-jax report</title>
+<style>{resources.files(__package__).joinpath("style.css").read_text()}</style>
+<h1>{name}</h1>
+{facts(headline)}
+<h2>Curves</h2>
+<div class="curves">{history}</div>
+<h2>Errors</h2>
+{errors_section(found.errors, found.errors_on)}
+<h2>What each cell remembers</h2>
+{layers}
+<h2>Settings</h2>
+<div class="settings">{facts(settings_of(config).items())}</div>
+</html>
+"""
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value))
+    return format(value, {float: ".4g", int: ","}.get(type(value), ""))
