@@ -11,6 +11,10 @@ import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text()
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def modules_loaded_by(package):
@@ -45,26 +49,24 @@ def test_the_kernels_stand_on_jax_alone():
     assert not modules_loaded_by("samu_kernels.mosaic") & {"flax", "samu_jax"}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/cells.md",
-        "docs/kernels.md",
-        "docs/real-time.md",
-        "docs/rl.md",
-        "docs/adding-a-cell.md",
-        "docs/devices.md",
-    ],
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in PAGES[page]])
 def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    if "import nnx" in code and jax.__version_info__ >= (0, 12):  # Where Flax's own may not import
-        code = code[: code.index("from flax import nnx")]
+    blocks = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
+    if jax.__version_info__ >= (0, 12):  # Where Flax's NNX may not import
+        blocks = [block for block in blocks if "import nnx" not in block]
+    code = "".join(blocks)
     promised = re.findall(r"print\(.*\)  # (.*)", code)
     exec(code, {"__name__": "example"})
     assert promised
     assert capsys.readouterr().out.splitlines() == promised
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_between_pages_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(((?:docs/)?[a-z-]+\.md)?(?:#([a-z-]+))?\)", PAGES[page]):
+        target = (Path(page).parent / name).as_posix() if name else page
+        headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.MULTILINE)
+        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize(

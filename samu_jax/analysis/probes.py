@@ -83,5 +83,5 @@ class Probe(NamedTuple):
     def _fresh(self, shape: tuple[int, ...]) -> Carry:
         return self.cell.initialize_carry(jax.random.key(0), shape)
 
-    def _step(self, carry: Carry, x: Array, **sides: Array) -> Any:
+    def _step(self, carry: Carry, x: Array, **sides: Any) -> Any:
         return self.cell.apply(self.variables, carry, x, **sides)

@@ -146,8 +146,8 @@ def profile_model(
     if any(isinstance(tokens.inputs, jax.core.Tracer) for _, tokens in found.values()):
         raise ValueError("a cell runs inside a transform such as jit or remat; turn that off")
     return {
-        path: profile_cell(*cell, xs, reset=reset, mask=mask, **sides)
-        for path, (cell, (xs, sides, reset, mask)) in found.items()
+        path: profile_cell(cell, own, xs, reset=reset, mask=mask, **sides)
+        for path, ((cell, own), (xs, sides, reset, mask)) in found.items()
     }
 
 
@@ -158,8 +158,10 @@ def _flattened(tokens: Tokens) -> Tokens:
     for name, side in tokens.sides.items():
         arguments.check_side_input(name, side, tokens.inputs.shape)
     reset, mask = arguments.token_flags(tokens.reset, tokens.mask, shape)
+    inputs, sides = arguments.zero_padding(mask, tokens[:2])
     tokens = Tokens(
-        *arguments.zero_padding(mask, tokens[:2]),
+        inputs,
+        sides,
         jnp.zeros(shape, bool) if reset is None else reset,
         jnp.ones(shape, bool) if mask is None else mask,
     )

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -62,14 +63,17 @@ def plot(comparisons: Mapping[str, Sequence[Summary]]) -> bytes:
     columns = min(len(comparisons), _PANELS_ACROSS)
     rows, cells = math.ceil(len(comparisons) / columns), max(map(len, comparisons.values()))
     size = 3 + 3.6 * columns, 0.5 + rows * (0.9 + 0.26 * cells)
-    figure, keys = Figure(figsize=size, layout="constrained"), {}
+    figure = Figure(figsize=size, layout="constrained")
+    keys: dict[str, Any] = {}
     for index, (title, summaries) in enumerate(comparisons.items()):
         axes = figure.add_subplot(rows, columns, index + 1, title=title)
         _draw(axes, summaries)
         axes.tick_params(labelleft=index % columns == 0)
         handles, verdicts = axes.get_legend_handles_labels()
         keys |= dict(zip(verdicts, handles, strict=True))
-    figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    figure.legend(
+        keys.values(), list(keys), loc="outside lower center", ncols=len(keys), frameon=False
+    )
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110)
     return image.getvalue()

@@ -56,7 +56,9 @@ def eval_main() -> None:
         parse(["--report=" if x == "--report" else x for x in argv], values, eval_main.__doc__)
         if not values.workdir:
             raise UserError("name the run's folder with --workdir")
-        options = {name: values[option.flag].value for name, option in OPTIONS.items()}
+        options: dict[str, Any] = {
+            name: values[option.flag].value for name, option in OPTIONS.items()
+        }
         options["report"] = values.report or values.report == ""
         if values.prompt is None:
             return evaluate(values.workdir, implementation=values.implementation, **options)

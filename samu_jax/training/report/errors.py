@@ -35,7 +35,9 @@ def _confusion(errors: Classes, source: str) -> str:
         kept = np.sort(np.argsort(-sizes, kind="stable")[: min(_MOST_CLASSES, (sizes > 0).sum())])
     place = np.full(len(labels), len(kept))
     place[kept] = range(len(kept))
-    names = [escape(labels[i]) for i in kept] + ["<i>others</i>"] * (len(kept) < len(labels))
+    names = [escape(labels[i]) for i in kept.tolist()] + ["<i>others</i>"] * (
+        len(kept) < len(labels)
+    )
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (place[targets], place[predictions]), 1)
     right = np.bincount(place[targets], targets == predictions, len(names))
