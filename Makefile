@@ -77,7 +77,7 @@ $(BIN)/python .venvs/kernels/bin/python:
 	@touch $@
 
 .venv/test-tools: .venv/installed
-	$(BIN)/python $(INSTALL) $(PINNED) --editable ".[test,gymnax,gymnasium]"
+	$(BIN)/python $(INSTALL) $(PINNED) --editable ".[test,browser,gymnax,gymnasium]"
 	$(BIN)/python $(INSTALL) $(ORACLES)
 	@touch $@
 

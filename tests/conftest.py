@@ -23,6 +23,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-kernels", action="store_true", help="fail if a kernel test skips")
+    parser.addoption("--require-browser", action="store_true", help="fail with no Chromium")
 
 
 def pytest_report_header():

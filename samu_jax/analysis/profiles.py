@@ -1,6 +1,7 @@
 """What a cell does on some data: its spectrum, time scales, gains, variance and controls."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -44,9 +45,10 @@ class Profile(NamedTuple):
             diagonal, such as a GRU, the eigenvalues of its mean Jacobian.
         measured_variance: Of each unit's state, over the tokens.
         multipliers: [tokens, units].
-        predicted_variance: What the same multipliers and the same sizes of write would give, if the
-            writes were uncorrelated in time. On long sequences it is the stationary variance.
-        dc_gain: The power gain on constant input, at the mean gate or the mean controls.
+        predicted_variance: What the same tokens would give if each were drawn independently, as in
+            white noise. On long sequences with a constant gate, it is the stationary variance.
+        dc_gain: The power gain on a unit's own constant input, after any projection or input gate.
+            It is taken at the mean gate or the mean controls.
         peak_gain: The same at a mode's own frequency.
         eta: SAMU's control of the decay rate.
         delta: SAMU's control of the phase.
@@ -126,19 +128,26 @@ def profile_model(
 ) -> dict[str, Profile]:
     """Applies a Flax model, and profiles each cell on what reaches it, by the cell's path.
 
-    It finds the cells that run in `samu_jax.RNN` or through their `scan`. They must not be inside
-    a transform such as `jit` or `remat`.
+    It finds the cells that run in `samu_jax.RNN` or through their `scan`, and not those in Flax's
+    own `RNN`. They must not be inside a transform such as `jit` or `remat`. Each call of a cell is
+    profiled from a fresh carry; a second has the key "path#2".
     """
     found: dict[str, tuple[Any, Tokens]] = {}
+    calls: Counter[str] = Counter()
+
+    def note(cell: nn.Module, tokens: Tokens) -> None:
+        cell = cell.cell if isinstance(cell, RealTime) else cell
+        calls[path := "/".join(cell.path)] += 1
+        found[path if calls[path] == 1 else f"{path}#{calls[path]}"] = cell.unbind(), tokens
 
     def watch(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
         module, result = context.module, call(*args, **kwargs)
         if isinstance(module, LinearCell | RealTime) and context.method_name == "scan":
             reset, mask, selector = (kwargs.get(k) for k in ("reset", "mask", "selector"))
-            tokens = Tokens(args[1], given(selector=selector), reset, mask)
-            found["/".join(module.path)] = module.unbind(), tokens
+            xs = kwargs["xs"] if "xs" in kwargs else args[1]
+            note(module, Tokens(xs, given(selector=selector), reset, mask))
         elif isinstance(module, RNN) and context.method_name == "_step_through":
-            found["/".join(module.cell.path)] = module.cell.unbind(), args[2]
+            note(module.cell, args[2])
         return result
 
     with nn.intercept_methods(watch):
@@ -196,14 +205,20 @@ def _variance_if_white(
     is_first: np.ndarray,
     is_real: np.ndarray,
 ) -> np.ndarray:
-    """Variances add: v[t] = |a[t]|^2 v[t-1] + |b[t] - mean b|^2, averaged over the tokens."""
-    is_first, is_padding = is_first[..., None], ~is_real[..., None]
-    writes = np.where(is_first, states, writes)  # RG-LRU writes a first token unscaled.
-    added = np.where(is_padding, 0, np.abs(writes - writes[is_real].mean(axis=0)) ** 2)
-    kept = np.where(is_padding, 1, np.where(is_first, 0, np.abs(multipliers) ** 2))
-    for time in range(1, added.shape[1]):
-        added[:, time] += kept[:, time] * added[:, time - 1]
-    return added[is_real].mean(axis=0)
+    """The mean and mean square of a s + b follow from those of s, if a and b are drawn afresh."""
+    a, b = multipliers[is_real], writes[is_real]
+    moments = a, b, abs(a) ** 2, a * b.conj(), abs(b) ** 2
+    mean_a, mean_b, square_a, product, square_b = (x.mean(axis=0) for x in moments)
+    # The real tokens are in order, and each segment starts with a first one.
+    lengths = np.diff(np.flatnonzero(is_first[is_real]), append=len(a))
+    mean, square = states[is_first].mean(axis=0), (abs(states[is_first]) ** 2).mean(axis=0)
+    total, total_square = np.zeros_like(mean), np.zeros_like(square)
+    for age in range(lengths.max()):
+        share = (lengths > age).sum() / len(a)
+        total, total_square = total + share * mean, total_square + share * square
+        square = square_a * square + 2 * (product * mean).real + square_b
+        mean = mean_a * mean + mean_b
+    return (total_square - abs(total) ** 2).clip(0)
 
 
 def _with_modal_parts(profile: Profile, cell: ModalCell, params: Any, tokens: Tokens) -> Profile:

@@ -33,8 +33,9 @@ def _run(argv: list[str]) -> None:
     config = parse_with_config(argv, values, main.__doc__)
     if not values.workdir:
         raise UserError("name the comparison's folder with --workdir")
-    if "config.seeds" in values and values["config.seeds"].present:
-        raise UserError("a comparison counts its seeds with --seeds, not --config.seeds")
+    for setting, flag in ("config.seeds", "seeds"), ("config.model.cell", "cells"):
+        if setting in values and values[setting].present:
+            raise UserError(f"a comparison takes --{flag}, not --{setting}")
     tune: dict[str, list[str]] = {}
     for entry in values.tune:
         key, equals, listed = entry.removeprefix("config.").partition("=")

@@ -17,8 +17,9 @@ from samu_jax.comparison.variants import Settings
 from samu_jax.comparison.workers import open_workers
 from samu_jax.errors import UserError
 from samu_jax.paths import user_path
+from samu_jax.training.config import settings_of
 from samu_jax.training.learner import cell_spec
-from samu_jax.training.run_folder import RunFolder, write_atomically
+from samu_jax.training.run_folder import RunFolder, read_json, write_atomically, write_json
 from samu_jax.training.tasks import checked_task
 
 DEFAULT_CELLS = "samu", "rtu", "lru", "rglru", "mingru", "gru", "lstm", "none"
@@ -51,6 +52,7 @@ def compare(
     """
     grid = _Grid(config, user_path(workdir), cells, seeds, tune or {})
     with open_workers(jobs) as each:
+        grid.claim()
         trials = {cell: [grid.trial(cell, c) for c in grid.candidates] for cell in grid.tuned_cells}
         _finish(each, "Trial", [run for runs in trials.values() for run in runs])
         chosen = {cell: grid.candidates[_best(trials.get(cell, []))] for cell in cells}
@@ -113,14 +115,33 @@ class _Grid:
         ]
         for run in runs:
             checked_task(run.config)
-            cell_spec(run.config)
+            try:
+                cell_spec(run.config)
+            except UserError as error:
+                raise UserError(f"--cells has {run.config.model.cell}, but {error}") from error
         first = task.learner(runs[0].config, config.steps)
         if "test" not in first.splits:
             raise UserError("a comparison needs test data: set data.test or data.test_fraction")
         if self.tuned_cells and "validation" not in first.splits:
             raise UserError("tuning needs validation data: raise config.data.validation_fraction")
+        # A file may move; its contents are compared.
+        self._shared = settings_of(self._config) | first.metadata()["fingerprints"]
+        self._shared_file = path / "comparison.json"
+        self._check_same_config()
         for run in runs:
-            run.check(first.metadata()["fingerprints"])
+            RunFolder(run.path).horizon_for(run.config)
+
+    def claim(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_json(self._shared_file, self._shared)
+
+    def _check_same_config(self) -> None:
+        stored = read_json(self._shared_file) if self._shared_file.exists() else {}
+        if differing := [key for key in stored if stored[key] != self._shared.get(key)]:
+            raise UserError(
+                f"{self.path} holds a comparison with another {' and '.join(differing)}: "
+                "use another --workdir"
+            )
 
     def run(self, cell: str, tuned: Settings, seed: int) -> Run:
         config = variants.changed(self._config, self._cells[cell] | tuned | {"seed": seed})

@@ -11,7 +11,14 @@ from matplotlib.figure import Figure
 from samu_jax.comparison.records import SIGNS
 from samu_jax.comparison.statistics import Interval, Summary
 
-_COLORS = {"baseline": "C0", "better": "C2", "worse": "C3", "tie": "0.35", "diverged": "C4"}
+_COLORS = {
+    "baseline": "C0",
+    "better": "C2",
+    "worse": "C3",
+    "tie": "0.35",
+    "diverged": "C4",
+    "unknown": "C7",
+}
 _PANELS_ACROSS = 3
 
 

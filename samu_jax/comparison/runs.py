@@ -12,7 +12,6 @@ import jax
 from ml_collections import ConfigDict
 
 from samu_jax.comparison.records import SIGNS
-from samu_jax.errors import UserError
 from samu_jax.training import NonFiniteError, devices, learner, train
 from samu_jax.training.run_folder import RunFolder, write_atomically
 from samu_jax.training.tasks import checked_task
@@ -45,18 +44,6 @@ class Run(NamedTuple):
     @property
     def is_over(self) -> bool:
         return self.divergence.exists() or RunFolder(self.path).result() is not None
-
-    def check(self, fingerprints: dict[str, str | None]) -> None:
-        """Refuses a folder that holds another run, even a shorter or a longer one."""
-        folder = RunFolder(self.path)
-        horizon = folder.horizon_for(self.config)
-        if horizon != self.config.steps:
-            raise UserError(
-                f"{self.path} holds a run of {horizon} steps, whose schedule is not that of "
-                f"{self.config.steps}: use another --workdir"
-            )
-        if folder.holds_run:
-            folder.check_same_data(fingerprints)
 
     def finish(self) -> None:
         try:

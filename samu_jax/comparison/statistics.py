@@ -32,7 +32,9 @@ class Summary(NamedTuple):
     runs: list[Record]
     score: Interval
     difference: Interval  # From the baseline's run with the same seed
-    verdict: str  # "baseline", "better", "worse", "tie" or "diverged"
+    verdict: (
+        str  # "baseline", "better", "worse", "tie", "diverged", or "unknown" if the baseline did
+    )
 
     @property
     def cell(self) -> str:
@@ -58,6 +60,8 @@ def summarize(records: Sequence[Record], baseline: str | None = None) -> list[Su
             verdict = "diverged"
         elif runs[0].cell == baseline:
             verdict = "baseline"
+        elif math.isinf(difference.margin) or any(map(math.isnan, reference.values())):
+            verdict = "unknown"
         elif abs(difference.mean) > difference.margin:
             verdict = "better" if difference.mean * SIGNS[runs[0].score] > 0 else "worse"
         else:

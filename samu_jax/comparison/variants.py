@@ -17,8 +17,8 @@ Settings = dict[str, Any]
 
 _PARSERS: dict[type, Any] = {bool: flags.BooleanParser().parse, int: int, float: float, str: str}
 # These would change the problem or the grid, not the way of solving it.
-_FIXED = "task", "seed", "data.", "env.name", "env.difficulty", "memory.", "stream.", "model.cell"
-_FREE = "data.differences", "data.length"
+_FIXED = "task", "seed", "data.", "env.", "eval_", "memory.", "stream.", "model.cell"
+_FREE = "data.differences", "data.length", "env.count", "stream.chunk"
 _OF_SOME_CELLS = {setting for entry in CELLS.values() for setting in entry.settings}
 
 
@@ -46,11 +46,13 @@ def cell_settings(config: ConfigDict, cell: str) -> Settings:
 
 def candidates(config: ConfigDict, tune: Mapping[str, Sequence[Any]]) -> list[Settings]:
     """Every combination of the values. With nothing to tune, that is one, which changes nothing."""
-    options = {key: [_typed(config, key, value) for value in tune[key]] for key in tune}
+    options = {key: [_typed(config, key, value) for value in tune[key]] for key in sorted(tune)}
     for key, values in options.items():
         if not values or len(set(values)) < len(values):
             raise UserError(f"give {key} some values to try, each once")
-    return [dict(zip(tune, values, strict=True)) for values in itertools.product(*options.values())]
+    return [
+        dict(zip(options, values, strict=True)) for values in itertools.product(*options.values())
+    ]
 
 
 def label(settings: Settings) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 
 from samu_jax.errors import UserError
+from samu_jax.models import CELLS
 
 _CACHE_OPTIONS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
@@ -31,13 +33,20 @@ def open_workers(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
             f"--jobs is {count}, but must be from 1 to this machine's {len(cores)} cores"
         )
 
+    try:
+        cells = pickle.dumps(CELLS)
+    except (pickle.PicklingError, AttributeError) as error:
+        raise UserError(
+            f"with --jobs, a cell's class must be in a module of its own: {error}"
+        ) from error
+
     context = multiprocessing.get_context("spawn")  # JAX's threads don't survive a fork.
     shares, each = context.SimpleQueue(), len(cores) // count
     for index in range(count):
         shares.put(cores[index * each : (index + 1) * each])
     options = {name: getattr(jax.config, name) for name in _CACHE_OPTIONS}
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(count, context, _start, (shares, options)) as pool:
+    with ProcessPoolExecutor(count, context, _start, (shares, options, cells)) as pool:
         try:
             yield pool.map
         except BrokenProcessPool:
@@ -48,10 +57,11 @@ def open_workers(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
             raise
 
 
-def _start(shares: SimpleQueue, options: dict[str, Any]) -> None:
+def _start(shares: SimpleQueue, options: dict[str, Any], cells: bytes) -> None:
     os.sched_setaffinity(0, shares.get())  # Before JAX sizes its thread pool
     for name, value in options.items():
         jax.config.update(name, value)
+    CELLS.update(pickle.loads(cells))  # With those that the user has added
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

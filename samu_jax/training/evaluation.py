@@ -31,6 +31,7 @@ OPTIONS = {
     "episodes": Option("episodes", int, "How many to play with each seed's policy."),
     "seed": Option("seed", int, "Draws other episodes, examples or text."),
 }
+_SCORING = "source", "length", "episodes", "seed"
 
 
 def evaluate(
@@ -76,5 +77,6 @@ def evaluate(
     scores = task.evaluate(SavedRun(folder.path, config, record, restore), **given)
     if not report:
         return found | scores
-    write_report(page, folder, found | scores, *findings)
+    flags = (f"--{OPTIONS[name].flag}={given[name]}" for name in _SCORING if name in given)
+    write_report(page, folder, found | scores, " ".join(flags), *findings)
     return found | scores | {"report": str(page)}

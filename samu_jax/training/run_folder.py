@@ -30,11 +30,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def _write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: Any) -> None:
     write_atomically(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -68,7 +68,7 @@ class RunFolder:
         return self._record.exists() and self._config.exists()
 
     def config(self) -> ConfigDict:
-        stored = _read_json(self._config)
+        stored = read_json(self._config)
         if self.record()["format_version"] == 1:
             stored = migrations.from_format_1(stored)
         return ConfigDict(stored)
@@ -77,7 +77,7 @@ class RunFolder:
         """What stays fixed from the run's start: the schedule's horizon and the task's metadata."""
         if not self._record.exists():
             raise UserError(f"{self.path} is not a run folder: it has no {self._record.name}")
-        record = _read_json(self._record)
+        record = read_json(self._record)
         if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise UserError(
                 f"{self._record} has format version {record.get('format_version')}, but this "
@@ -114,22 +114,22 @@ class RunFolder:
             if self.horizon_for(config) != horizon:
                 raise UserError(f"another process has just trained in {self.path}")
             if self.holds_run:
-                self.check_same_data(metadata["fingerprints"])
+                self._check_same_data(metadata["fingerprints"])
                 self._set_result_aside(config.steps)
                 # The config comes first, since migrating it again does no harm.
-                _write_json(self._config, config.to_dict())
-                _write_json(self._record, self.record() | {"format_version": FORMAT_VERSION})
+                write_json(self._config, config.to_dict())
+                write_json(self._record, self.record() | {"format_version": FORMAT_VERSION})
             else:
                 record = {"format_version": FORMAT_VERSION, "horizon": horizon, **metadata}
-                _write_json(self._record, record)
-                _write_json(self._config, config.to_dict())
+                write_json(self._record, record)
+                write_json(self._config, config.to_dict())
             yield
         finally:
             lock.release()
 
     def result(self) -> dict[str, Any] | None:
         """None until the run has finished."""
-        return _read_json(self._result) if self._result.exists() else None
+        return read_json(self._result) if self._result.exists() else None
 
     def rows(self) -> list[dict[str, Any]]:
         """Each update's metrics, less the part of a row that a kill may have left at the end."""
@@ -137,11 +137,11 @@ class RunFolder:
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def write_result(self, result: dict[str, Any]) -> None:
-        _write_json(self._result, result)
+        write_json(self._result, result)
 
     def _set_result_aside(self, steps: int) -> None:
         """A result of fewer steps is kept, but no longer as the run's own."""
-        if self._result.exists() and (step := _read_json(self._result)["step"]) != steps:
+        if self._result.exists() and (step := read_json(self._result)["step"]) != steps:
             self._result.replace(self.path / f"result-{step}.json")
 
     def _check_continues(self, config: ConfigDict, record: dict[str, Any]) -> None:
@@ -157,7 +157,7 @@ class RunFolder:
             if stored.get(key) != given.get(key)
         )
 
-    def check_same_data(self, fingerprints: dict[str, str | None]) -> None:
+    def _check_same_data(self, fingerprints: dict[str, str | None]) -> None:
         self._refuse(
             f"{key} held other data there"
             for key, stored in self.record()["fingerprints"].items()

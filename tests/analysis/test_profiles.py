@@ -54,15 +54,15 @@ def test_slow_input_gives_more_variance_than_predicted():
     ],
     ids=lambda cell: type(cell).__name__,
 )
-def test_the_prediction_holds_on_short_padded_segments_of_noise(cell):
-    xs, flags = 0.2 * noise(1024, 24, 4), np.random.default_rng(1).random((2, 1024, 24))
+def test_the_prediction_holds_on_short_padded_segments_of_noise_with_a_mean(cell):
+    xs, flags = 1 + noise(1024, 24, 4), np.random.default_rng(1).random((2, 1024, 24))
     reset, mask = flags[0] < 0.15, flags[1] < 0.7
     params = cell.init(jax.random.key(0), cell.initialize_carry(None, (4,)), xs[0, 0])["params"]
     if isinstance(cell, samu_jax.SAMUCell):
         params = perturbed(params)
     xs[~mask] = np.nan
     profile = profile_of(cell, params, xs, reset=reset, mask=mask)
-    assert_allclose(profile.measured_variance, profile.predicted_variance, rtol=0.1)
+    assert_allclose(profile.measured_variance, profile.predicted_variance, rtol=0.08)
     assert len(profile.multipliers) == mask.sum()
     assert abs(profile.multipliers).min() > 0  # A reset is not part of the spectrum.
 
@@ -129,3 +129,17 @@ def test_each_cell_of_a_model_is_profiled_on_what_reaches_it():
 
     with pytest.raises(ValueError, match="inside a transform"):
         analysis.profile_model(nn.remat(TwoWays)(), variables, xs, lengths)
+
+
+class Chunks(nn.Module):
+    @nn.compact
+    def __call__(self, xs):
+        cell = samu_jax.RealTime(samu_jax.RTUCell(2, name="traced"))
+        carry, _ = cell.scan(cell.initialize_carry(None, xs[:, 0].shape), xs[:, :5])
+        return cell.scan(carry, xs=xs[:, 5:])
+
+
+def test_every_call_of_a_real_time_cell_is_profiled():
+    xs = noise(1, 8, 2)
+    profiles = analysis.profile_model(Chunks(), jax.jit(Chunks().init)(jax.random.key(0), xs), xs)
+    assert {key: len(p.multipliers) for key, p in profiles.items()} == {"traced": 5, "traced#2": 3}

@@ -15,7 +15,10 @@ from training.jobs import contents, metrics_of, tiny_config, tiny_flags, tiny_pp
 
 from samu_jax import training
 from samu_jax.comparison import compare, read_records
+from samu_jax.comparison.workers import open_workers
 from samu_jax.errors import UserError
+from samu_jax.models.registry import CELLS as CELLS_BY_NAME
+from samu_jax.models.registry import CellEntry
 
 CELLS = ["none", "samu:groups=2"]
 TUNE = {"optimizer.learning_rate": [1e30, 1e-7, 0.03]}
@@ -84,7 +87,7 @@ def test_runs_of_another_config_are_never_mixed_in(compared, tmp_path, change):
     else:
         config.update_from_flattened_dict({change: 16})
     with pytest.raises(UserError, match=change):
-        compare(config, compared, ["gru", "none"], 2, TUNE)
+        compare(config, compared, ["gru"], 2, TUNE)
     assert contents(compared) == before
 
 
@@ -119,6 +122,26 @@ def test_a_killed_command_leaves_no_job_behind_and_resumes(tmp_path):
     table = subprocess.check_output(command, text=True)
     assert table == (tmp_path / "comparison.md").read_text()
     assert [row["step"] for row in metrics_of(tmp_path / "none/seed-0")] == list(range(1, 901))
+
+
+def test_the_problem_itself_cannot_be_tuned(tmp_path):
+    with pytest.raises(UserError, match="time_limit can't vary"):
+        compare(tiny_ppo(), tmp_path, tune={"env.time_limit": [5, 50]})
+
+
+def registered_cells(_):
+    return set(CELLS_BY_NAME)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_jobs_know_the_user_s_own_cells(monkeypatch):
+    monkeypatch.setitem(CELLS_BY_NAME, "mine", CELLS_BY_NAME["gru"])
+    with open_workers(2) as each:
+        assert "mine" in next(each(registered_cells, [0]))
+    monkeypatch.setitem(CELLS_BY_NAME, "mine", CellEntry(lambda size: None))
+    with pytest.raises(UserError, match="a module of its own"), open_workers(2):
+        pass
 
 
 @pytest.mark.parametrize(

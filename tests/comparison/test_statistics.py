@@ -48,6 +48,11 @@ def test_a_higher_error_is_worse(score, verdict):
     assert verdicts(records(score, a=[1, 2, 3], b=[2, 3.1, 4]))[1] == verdict
 
 
+def test_a_baseline_that_diverges_ties_with_nothing():
+    runs = records(a=[0.5, 0.5, math.nan], b=[0.5, 0.5, 0.5])
+    assert verdicts(runs) == ["diverged", "unknown"]
+
+
 def test_equal_scores_tie():
     assert verdicts(records(a=[1, 1, 1], b=[1, 1, 1]))[1] == "tie"
 

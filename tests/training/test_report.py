@@ -85,6 +85,16 @@ def test_rare_classes_share_a_row_in_which_a_mix_up_is_still_wrong():
     assert confusion(section)["<i>others</i>", "<i>others</i>"] == 2
     assert "1 of 50 predictions" in section
     assert "<td>50%</td>" in section
+    assert 'class="wrong"' not in section
+
+
+@pytest.mark.thorough
+def test_a_report_on_other_data_says_so_and_needs_no_labels(run, tmp_path):
+    (tmp_path / "new.ts").write_text("@classLabel false\n@data\n1,2,3,4\n")
+    training.evaluate(run, tmp_path / "new.ts", report=tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text()
+    assert f"--data={tmp_path / 'new.ts'}" in page
+    assert "has no labels" in page
 
 
 def small(name, **settings):

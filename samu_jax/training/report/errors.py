@@ -45,7 +45,7 @@ def _confusion(errors: Classes, source: str) -> str:
     def row(index: int) -> str:
         total, cells = counts[index].sum(), []
         for column, count in enumerate(counts[index]):
-            kind = "right" if column == index < len(kept) else "wrong"
+            kind = "wrong" if column != index else "right" if index < len(kept) else "mixed"
             shade = f' class="{kind}" style="--share:{(count / total) ** 0.5:.2f}"' if count else ""
             cells.append(f"<td{shade}>{count or ''}</td>")
         recall = f"{right[index] / total:.0%}" if total else ""

@@ -27,7 +27,7 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     yield "Median time scale", tokens(np.median(profile.time_scales))
     yield "Longest", tokens(profile.time_scales.max())
     if profile.dc_gain is not None:
-        yield "Most gain on constant input", f"{profile.dc_gain.max():,.1f}×"
+        yield "Most gain on a constant write", f"{profile.dc_gain.max():,.1f}×"
     measured = f"{profile.measured_variance.mean():.3g}"
     if profile.predicted_variance is None:
         yield "Mean variance", measured
@@ -55,7 +55,10 @@ def _panels(profile: Profile) -> Iterator[tuple]:
     if profile.peak_gain is not None:
         yield "Frequencies", "The rhythm that each mode listens for.", plots.frequencies
     if profile.dc_gain is not None:
-        caption = "Above 1, a constant input piles up in the state."
+        caption = (
+            "From a unit's own input, after any projection or input gate, at its mean decay. "
+            "Above 1, a constant piles up."
+        )
         yield "Gain on slow input", caption, plots.gain
     if profile.predicted_variance is None:
         yield "State variance", "No formula predicts it for this cell.", plots.variance

@@ -33,18 +33,24 @@ def check_destination(path: Path) -> None:
                 )
 
 
-def write_report(path: Path, folder: RunFolder, scores: dict[str, Any], found: Findings) -> None:
+def write_report(
+    path: Path, folder: RunFolder, scores: dict[str, Any], flags: str, found: Findings
+) -> None:
+    """`flags` are those that changed what was scored."""
     config, name = folder.config(), escape(folder.path.resolve().name)
     result = folder.result() or {}
     sizes = {key: result[key] for key in ("parameter_count", "state_bytes") if key in result}
-    summary = {"task": config.task, "cell": config.model.cell} | scores | sizes
+    summary = {"task": config.task, "cell": config.model.cell}
+    summary |= ({"scored with": flags} if flags else {}) | scores | sizes
+    if scores["step"] < config.steps:
+        summary["step"] = f"{scores['step']:,} of {config.steps:,}"
     headline = (
         (key.replace("_", " ").capitalize(), _shown(value))
         for key, value in flatten_dict(summary, sep=" ").items()
     )
     rows = [row for row in folder.rows() if row["step"] <= scores["step"]]
     history = image(curves(rows), "Training curves") if rows else "<p>The run has no metrics.</p>"
-    layers = paragraph("The model has no recurrent cell, so it carries nothing over.")
+    layers = paragraph("The model has no recurrent cell to look into.")
     if found.profiles:
         layers = paragraph(f"Measured on {found.profiled_on}.")
         layers += "\n".join(layer_section(*entry) for entry in found.profiles.items())

@@ -241,11 +241,12 @@ def evaluate(
     scorer = SeriesScorer(run.config, data.Encoding(**run.metadata["encoding"]))
     if predictions and user_path(predictions).exists():
         raise UserError(f"{predictions} already exists; name a new file with --predictions")
+    needs_targets = not (predictions or on_findings)
     if source := source or run.config.data.test:
-        found = scorer.read(str(source), True if labelled is None and not predictions else labelled)
+        found = scorer.read(str(source), True if labelled is None and needs_targets else labelled)
     else:
         found = _held_out_again(run)
-    if not (found.has_targets or predictions):
+    if needs_targets and not found.has_targets:
         raise UserError(f"{source} has no labels to score; name a file with --predictions")
     series = scorer.encoding.encode(found)
 

@@ -1,0 +1,163 @@
+// Joins a lesson, its timeline and its controls to the page.
+"use strict";
+
+const player = (() => {
+  const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((e) => [e.id, e]));
+  const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
+  const LONGEST_FRAME = 0.25; // Seconds. A tab that was hidden picks up where it was.
+  let lesson, timeline, values, numbers, picture, offered, lastFrame;
+
+  function make(tag, properties, ...children) {
+    const element = Object.assign(document.createElement(tag), properties);
+    element.append(...children);
+    return element;
+  }
+
+  /** Only on a change, or a screen reader would repeat it in every frame. */
+  function say(element, words = "") {
+    if (element.textContent !== words) element.textContent = words;
+  }
+
+  const acting = (action) => (event) => {
+    action(event);
+    render();
+  };
+
+  function open() {
+    lesson = lessons.find(({ name }) => location.hash === `#${name}`) ?? lessons[0];
+    const index = lessons.indexOf(lesson), following = lessons[index + 1];
+    page.controls.replaceChildren(...Object.entries(lesson.controls).map(controlRow));
+    setValues(defaults());
+    const beats = lesson.beats(numbers);
+    timeline = new Timeline(beats.length);
+    page.beats.replaceChildren(...beats.map(beatButton));
+    page.scrubber.max = beats.length;
+    say(page.title, `Lesson ${index + 1}: ${lesson.title}`);
+    say(page.caveat, lesson.caveat);
+    say(page.onward, following ? `Next lesson: ${following.title}` : "Which cell should you use?");
+    page.onward.href = following ? `#${following.name}` : "../choosing-a-cell.md";
+    markCurrent(page.lessons, index, "page");
+    render();
+  }
+
+  const defaults = () =>
+    Object.fromEntries(Object.entries(lesson.controls).map(([key, { value }]) => [key, value]));
+
+  function setValues(changes) {
+    values = { ...values, ...changes };
+    numbers = lesson.compute(values);
+    for (const input of page.controls.querySelectorAll("[name]")) {
+      input.value = values[input.name];
+      if (input.type === "range") say(input.nextSibling, short(values[input.name]));
+    }
+  }
+
+  function controlRow([name, { label, options, min, max, step, from = 1 }]) {
+    const oninput = acting(({ target }) => setValues({ [name]: Number(target.value) }));
+    const parts = options
+      ? [make("select", { name, oninput }, ...options.map(([value, words]) => new Option(words, value)))]
+      : [make("input", { type: "range", name, min, max, step, oninput }), make("output", { ariaHidden: "true" })];
+    const row = make("label", { className: "control" }, label, ...parts);
+    row.dataset.from = from;
+    return row;
+  }
+
+  function beatButton(_, index) {
+    const beat = index + 1, isQuestion = beat === Timeline.QUESTION;
+    const ariaLabel = `Beat ${beat}${isQuestion ? ", a question" : ""}`;
+    const onclick = acting(() => timeline.jump(beat));
+    return make("button", { ariaLabel, onclick }, isQuestion ? `${beat} ?` : `${beat}`);
+  }
+
+  function markCurrent(parent, current, kind) {
+    [...parent.children].forEach((child, index) => (child.ariaCurrent = index === current ? kind : null));
+  }
+
+  function render() {
+    const beat = lesson.beats(numbers)[timeline.beat - 1];
+    const answer = timeline.isAnswered ? beat.answer : undefined;
+    const { working, presets = [] } = answer ?? beat;
+    const drawing = lesson.draw(numbers, timeline.moment(reducedMotion.matches));
+    const drawn = shapes.frame(`${lesson.title}: ${beat.heading}`, working, drawing);
+    if (drawn !== picture) page.stage.innerHTML = picture = drawn;
+    say(page.heading, beat.heading);
+    say(page.text, beat.text);
+    say(page.answer, answer?.text);
+    renderPresets(presets);
+    renderTransport();
+    for (const row of page.controls.children) row.hidden = timeline.beat < Number(row.dataset.from);
+    if (timeline.isMoving && lastFrame === undefined) {
+      lastFrame = performance.now();
+      requestAnimationFrame(onFrame);
+    }
+  }
+
+  function renderPresets(presets) {
+    if (offered === (offered = JSON.stringify(presets))) return;
+    const button = ([label, changes]) =>
+      make("button", { onclick: acting(() => setValues(changes)) }, label);
+    page.presets.replaceChildren(...presets.map(button));
+  }
+
+  function renderTransport() {
+    const { beat, beats, isAsking } = timeline, hasJustAsked = isAsking && page.continue.hidden;
+    say(page.play, timeline.isPlaying ? "Pause" : "Play");
+    // Not `disabled`, which would drop the keyboard's focus.
+    page.play.ariaDisabled = isAsking && !timeline.isPlaying;
+    page.next.ariaDisabled = isAsking || beat === beats;
+    page.back.ariaDisabled = beat === 1;
+    page.continue.hidden = !isAsking;
+    page.onward.hidden = beat < beats;
+    page.story.classList.toggle("asking", beat === Timeline.QUESTION);
+    page.scrubber.step = reducedMotion.matches ? 1 : 0.02;
+    page.scrubber.value = reducedMotion.matches ? beat : timeline.position;
+    page.scrubber.ariaValueText = `Beat ${beat} of ${beats}`;
+    markCurrent(page.beats, beat - 1, "step");
+    const isStepping = [document.body, page.play, page.next, page.replay].includes(document.activeElement);
+    if (hasJustAsked && isStepping) page.continue.focus({ preventScroll: true });
+  }
+
+  function onFrame() {
+    const seconds = Math.min(LONGEST_FRAME, (performance.now() - lastFrame) / 1000);
+    lastFrame = undefined;
+    if (timeline.isMoving) timeline.advance(seconds * Number(page.speed.value));
+    render();
+  }
+
+  function exportFrame() {
+    const href = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(picture)}`;
+    make("a", { href, download: `${lesson.name}-beat-${timeline.beat}.svg` }).click();
+  }
+
+  function onKey(event) {
+    const action = { arrowleft: "back", arrowright: "next", k: "toggle" }[event.key.toLowerCase()];
+    const isTaken = event.target.matches("input, select") && action !== "toggle";
+    if (!action || isTaken || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    acting(() => timeline[action]())();
+  }
+
+  page.back.onclick = acting(() => timeline.back());
+  page.play.onclick = acting(() => timeline.toggle());
+  page.next.onclick = acting(() => timeline.next());
+  page.replay.onclick = acting(() => timeline.replay());
+  page.scrubber.oninput = acting(() => timeline.scrub(Number(page.scrubber.value)));
+  page.defaults.onclick = acting(() => setValues(defaults()));
+  page.export.onclick = exportFrame;
+  page.continue.onclick = acting(() => {
+    timeline.reveal();
+    (timeline.isPlaying ? page.play : page.next).focus({ preventScroll: true });
+  });
+  page.lessons.append(
+    ...lessons.map(({ name, title }, index) => {
+      const link = { href: `#${name}`, ariaLabel: `Lesson ${index + 1}: ${title}` };
+      return make("a", link, `${index + 1}`, make("span", {}, `. ${title}`));
+    }),
+  );
+  addEventListener("keydown", onKey);
+  addEventListener("hashchange", open);
+  reducedMotion.addEventListener("change", render);
+  open();
+
+  return { numbers: () => numbers };
+})();

@@ -1,0 +1,109 @@
+// Where a lesson is, and where it may go next. It knows nothing of the page.
+"use strict";
+
+class Timeline {
+  static QUESTION = 4;
+  static SECONDS = 12; // For each beat
+  static MOVING = 0.2; // The share of a beat in which its drawing moves. The rest is for reading.
+
+  beat = 1;
+  progress = Timeline.MOVING; // Through the beat, from 0 to 1
+  isAnswered = false;
+  isPlaying = false;
+  #isSettling = false; // While paused, a new beat's drawing still moves into place.
+  #playsAfterAnswer = false;
+
+  constructor(beats) {
+    this.beats = beats;
+  }
+
+  get isAsking() {
+    return this.beat === Timeline.QUESTION && !this.isAnswered;
+  }
+
+  get isMoving() {
+    return this.isPlaying || this.#isSettling;
+  }
+
+  get position() {
+    return this.beat - 1 + this.progress;
+  }
+
+  /** For a drawing: `at(n)` and `answer` go from 0 to 1 as beat n, or the answer, arrives. */
+  moment(isStill) {
+    const share = isStill ? 1 : clamp(this.progress / Timeline.MOVING);
+    const eased = share * share * (3 - 2 * share);
+    const arrived = (beat) => (beat === this.beat ? eased : Number(beat < this.beat));
+    return {
+      beat: this.beat,
+      at: (beat) => (beat === Timeline.QUESTION && this.isAnswered ? 1 : arrived(beat)),
+      answer: this.isAnswered ? arrived(Timeline.QUESTION) : 0,
+    };
+  }
+
+  jump(beat) {
+    this.#enter(clamp(beat, 1, this.beats));
+    this.#isSettling = true;
+    this.#playsAfterAnswer = false;
+  }
+
+  back() {
+    if (this.beat > 1) this.jump(this.beat - 1);
+  }
+
+  next() {
+    if (!this.isAsking && this.beat < this.beats) this.jump(this.beat + 1);
+  }
+
+  replay() {
+    this.jump(1);
+    this.isPlaying = true;
+  }
+
+  toggle() {
+    if (this.isPlaying) this.pause();
+    else if (this.position === this.beats) this.replay();
+    else if (!this.isAsking) this.isPlaying = true;
+  }
+
+  pause() {
+    this.isPlaying = this.#isSettling = false;
+  }
+
+  reveal() {
+    this.isAnswered = this.#isSettling = true;
+    this.isPlaying ||= this.#playsAfterAnswer;
+    this.progress = 0;
+  }
+
+  /** It stops at a question that has not been answered. */
+  scrub(position) {
+    this.pause();
+    this.#playsAfterAnswer = false;
+    position = clamp(position, 0, this.isAnswered ? this.beats : Timeline.QUESTION);
+    this.beat = Math.max(1, Math.ceil(position));
+    this.progress = position - (this.beat - 1);
+    this.isAnswered &&= this.beat >= Timeline.QUESTION;
+  }
+
+  advance(seconds) {
+    this.progress += seconds / Timeline.SECONDS;
+    if (!this.isPlaying || this.isAsking) {
+      if (this.progress < Timeline.MOVING) return;
+      this.#playsAfterAnswer = this.isPlaying;
+      this.progress = Timeline.MOVING;
+      this.pause();
+    } else if (this.progress >= 1 && this.beat < this.beats) {
+      this.#enter(this.beat + 1);
+    } else if (this.progress >= 1) {
+      this.progress = 1;
+      this.pause();
+    }
+  }
+
+  #enter(beat) {
+    this.beat = beat;
+    this.progress = 0;
+    this.isAnswered = beat > Timeline.QUESTION;
+  }
+}
