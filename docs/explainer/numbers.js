@@ -37,9 +37,10 @@ const operand = (shown) => (shown.startsWith("−") ? `(${shown})` : shown);
 const superscript = (integer) =>
   [...String(integer)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("");
 
-/** A positive number that may be far below 1. */
-function tiny(value) {
-  if (value >= 0.001) return fixed(value, 4);
+function scientific(value) {
   const [digits, power] = value.toExponential(1).split("e");
-  return `${digits}×10${superscript(power)}`;
+  return `${digits}×10${superscript(Number(power))}`;
 }
+
+/** A positive number that may be far below 1. */
+const tiny = (value) => (value >= 0.001 ? fixed(value, 4) : scientific(value));

@@ -24,17 +24,25 @@ const player = (() => {
   };
 
   function open() {
-    lesson = lessons.find(({ name }) => location.hash === `#${name}`) ?? lessons[0];
-    const index = lessons.indexOf(lesson), following = lessons[index + 1];
+    const [wanted, beat] = location.hash.slice(1).split("/");
+    lesson = lessons.find(({ name }) => name === wanted) ?? lessons[0];
+    const index = lessons.indexOf(lesson),
+      following = lessons[index + 1];
     page.controls.replaceChildren(...Object.entries(lesson.controls).map(controlRow));
     setValues(defaults());
     const beats = lesson.beats(numbers);
-    timeline = new Timeline(beats.length);
+    timeline = new Timeline(beats.length, parseInt(beat, 10) || 1);
     page.beats.replaceChildren(...beats.map(beatButton));
     page.scrubber.max = beats.length;
     say(page.title, `Lesson ${index + 1}: ${lesson.title}`);
+    document.title = `${lesson.title}: from a plain RNN to SAMU`;
     say(page.caveat, lesson.caveat);
-    say(page.onward, following ? `Next lesson: ${following.title}` : "Which cell should you use?");
+    say(
+      page.onward,
+      following
+        ? `Next lesson: ${following.title}`
+        : "Which cell should you use? Read docs/choosing-a-cell.md.",
+    );
     page.onward.href = following ? `#${following.name}` : "../choosing-a-cell.md";
     markCurrent(page.lessons, index, "page");
     render();
@@ -55,22 +63,34 @@ const player = (() => {
   function controlRow([name, { label, options, min, max, step, from = 1 }]) {
     const oninput = acting(({ target }) => setValues({ [name]: Number(target.value) }));
     const parts = options
-      ? [make("select", { name, oninput }, ...options.map(([value, words]) => new Option(words, value)))]
-      : [make("input", { type: "range", name, min, max, step, oninput }), make("output", { ariaHidden: "true" })];
+      ? [
+          make(
+            "select",
+            { name, oninput },
+            ...options.map(([value, words]) => new Option(words, value)),
+          ),
+        ]
+      : [
+          make("input", { type: "range", name, min, max, step, oninput }),
+          make("output", { ariaHidden: "true" }),
+        ];
     const row = make("label", { className: "control" }, label, ...parts);
     row.dataset.from = from;
     return row;
   }
 
   function beatButton(_, index) {
-    const beat = index + 1, isQuestion = beat === Timeline.QUESTION;
+    const beat = index + 1,
+      isQuestion = beat === Timeline.QUESTION;
     const ariaLabel = `Beat ${beat}${isQuestion ? ", a question" : ""}`;
     const onclick = acting(() => timeline.jump(beat));
     return make("button", { ariaLabel, onclick }, isQuestion ? `${beat} ?` : `${beat}`);
   }
 
   function markCurrent(parent, current, kind) {
-    [...parent.children].forEach((child, index) => (child.ariaCurrent = index === current ? kind : null));
+    [...parent.children].forEach(
+      (child, index) => (child.ariaCurrent = index === current ? kind : null),
+    );
   }
 
   function render() {
@@ -83,6 +103,7 @@ const player = (() => {
     say(page.heading, beat.heading);
     say(page.text, beat.text);
     say(page.answer, answer?.text);
+    say(page.working, working);
     renderPresets(presets);
     renderTransport();
     for (const row of page.controls.children) row.hidden = timeline.beat < Number(row.dataset.from);
@@ -100,21 +121,22 @@ const player = (() => {
   }
 
   function renderTransport() {
-    const { beat, beats, isAsking } = timeline, hasJustAsked = isAsking && page.continue.hidden;
+    const { beat, beats, isAsking } = timeline,
+      hasJustAsked = isAsking && page.continue.hidden;
     say(page.play, timeline.isPlaying ? "Pause" : "Play");
     // Not `disabled`, which would drop the keyboard's focus.
-    page.play.ariaDisabled = isAsking && !timeline.isPlaying;
     page.next.ariaDisabled = isAsking || beat === beats;
     page.back.ariaDisabled = beat === 1;
     page.continue.hidden = !isAsking;
+    page.play.hidden = isAsking;
     page.onward.hidden = beat < beats;
     page.story.classList.toggle("asking", beat === Timeline.QUESTION);
-    page.scrubber.step = reducedMotion.matches ? 1 : 0.02;
+    page.scrubber.step = reducedMotion.matches ? 1 : 0.01;
     page.scrubber.value = reducedMotion.matches ? beat : timeline.position;
     page.scrubber.ariaValueText = `Beat ${beat} of ${beats}`;
     markCurrent(page.beats, beat - 1, "step");
-    const isStepping = [document.body, page.play, page.next, page.replay].includes(document.activeElement);
-    if (hasJustAsked && isStepping) page.continue.focus({ preventScroll: true });
+    if (hasJustAsked && !document.activeElement.matches("input, select"))
+      page.continue.focus({ preventScroll: true });
   }
 
   function onFrame() {
@@ -126,15 +148,24 @@ const player = (() => {
 
   function exportFrame() {
     const href = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(picture)}`;
-    make("a", { href, download: `${lesson.name}-beat-${timeline.beat}.svg` }).click();
+    const beat = `${timeline.beat}${page.answer.textContent ? "-answer" : ""}`;
+    make("a", { href, download: `${lesson.name}-beat-${beat}.svg` }).click();
   }
 
   function onKey(event) {
-    const action = { arrowleft: "back", arrowright: "next", k: "toggle" }[event.key.toLowerCase()];
-    const isTaken = event.target.matches("input, select") && action !== "toggle";
-    if (!action || isTaken || event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.repeat && event.key === "Enter") event.preventDefault(); // Or it would run through Continue.
+    const arrows = event.target.matches("input, select")
+      ? {}
+      : { ArrowLeft: page.back, ArrowRight: page.next };
+    const clicker = {
+      PageUp: page.back,
+      PageDown: timeline.isAsking && !event.repeat ? page.continue : page.next,
+    };
+    const button = { ...arrows, ...clicker, k: page.play, K: page.play }[event.key];
+    if (!button) return;
     event.preventDefault();
-    acting(() => timeline[action]())();
+    button.click();
   }
 
   page.back.onclick = acting(() => timeline.back());
@@ -144,10 +175,12 @@ const player = (() => {
   page.scrubber.oninput = acting(() => timeline.scrub(Number(page.scrubber.value)));
   page.defaults.onclick = acting(() => setValues(defaults()));
   page.export.onclick = exportFrame;
-  page.continue.onclick = acting(() => {
+  page.continue.onclick = () => {
     timeline.reveal();
+    render();
     (timeline.isPlaying ? page.play : page.next).focus({ preventScroll: true });
-  });
+    page.answer.scrollIntoView({ block: "nearest" });
+  };
   page.lessons.append(
     ...lessons.map(({ name, title }, index) => {
       const link = { href: `#${name}`, ariaLabel: `Lesson ${index + 1}: ${title}` };
@@ -155,7 +188,11 @@ const player = (() => {
     }),
   );
   addEventListener("keydown", onKey);
-  addEventListener("hashchange", open);
+  addEventListener("hashchange", () => {
+    page.title.focus({ preventScroll: true });
+    open();
+    scrollTo(0, 0);
+  });
   reducedMotion.addEventListener("change", render);
   open();
 

@@ -2,10 +2,18 @@
 "use strict";
 
 const shapes = (() => {
-  const WIDTH = 440, HEIGHT = 400, STRIP = 40; // Narrow, so that 14 units can be read on a phone.
+  const WIDTH = 440,
+    HEIGHT = 400,
+    STRIP = 40; // Narrow, so that 14 units can be read on a phone.
   const colors = {
-    ink: "#1c2430", soft: "#556070", faint: "#d5dae1", paper: "#ffffff",
-    state: "#1d4ed8", input: "#b45309", gate: "#7e22ce", other: "#0f766e",
+    ink: "#1c2430",
+    soft: "#556070",
+    faint: "#d5dae1",
+    paper: "#ffffff",
+    state: "#1d4ed8",
+    input: "#b45309",
+    gate: "#7e22ce",
+    other: "#0f766e",
   };
 
   const escaped = (words) => String(words).replace(/[&<>"]/g, (c) => `&#${c.charCodeAt(0)};`);
@@ -31,24 +39,37 @@ const shapes = (() => {
   /** Centred on y. */
   function text(x, y, words, { color = colors.ink, size = 15, anchor = "middle", bold } = {}) {
     const style = { fill: color, "font-size": size, "font-weight": bold ? 700 : undefined };
-    return element("text", { x, y: y + 0.35 * size, "text-anchor": anchor, ...style }, escaped(words));
+    return element(
+      "text",
+      { x, y: y + 0.35 * size, "text-anchor": anchor, ...style },
+      escaped(words),
+    );
   }
 
-  const note = (x, y, words, style) => text(x, y, words, { color: colors.soft, size: 14, ...style });
+  const note = (x, y, words, style) =>
+    text(x, y, words, { color: colors.soft, size: 14, ...style });
 
   /** The first `amount` of a path's segments. */
   function partOf(points, amount) {
-    const reach = amount * (points.length - 1), whole = Math.floor(reach);
+    const reach = amount * (points.length - 1),
+      whole = Math.floor(reach);
     if (whole >= points.length - 1) return points;
-    const tip = points[whole].map((value, axis) => mix(value, points[whole + 1][axis], reach - whole));
+    const tip = points[whole].map((value, axis) =>
+      mix(value, points[whole + 1][axis], reach - whole),
+    );
     return [...points.slice(0, whole + 1), tip];
   }
 
   function line(points, { color = colors.soft, width = 2, dashed, amount = 1 } = {}) {
     if (amount <= 0) return "";
     return element("polyline", {
-      points: partOf(points, amount).map((point) => point.map(rounded)).join(" "),
-      fill: "none", stroke: color, "stroke-width": width, "stroke-linejoin": "round",
+      points: partOf(points, amount)
+        .map((point) => point.map(rounded))
+        .join(" "),
+      fill: "none",
+      stroke: color,
+      "stroke-width": width,
+      "stroke-linejoin": "round",
       "stroke-dasharray": dashed ? "5 4" : undefined,
     });
   }
@@ -56,7 +77,8 @@ const shapes = (() => {
   function arrow(points, style = {}) {
     const { color = colors.soft, amount = 1 } = style;
     if (amount <= 0) return "";
-    const drawn = partOf(points, amount), [x, y] = drawn.at(-1);
+    const drawn = partOf(points, amount),
+      [x, y] = drawn.at(-1);
     const from = drawn.findLast(([px, py]) => px !== x || py !== y) ?? [x - 1, y];
     const angle = Math.atan2(y - from[1], x - from[0]);
     const behind = (distance, tilt) =>
@@ -76,8 +98,16 @@ const shapes = (() => {
   /** Centred on (x, y). */
   function plate(x, y, width, height, color, { dashed, tint = 0.08 } = {}) {
     return element("rect", {
-      x: x - width / 2, y: y - height / 2, width, height, rx: 6, fill: color, "fill-opacity": tint,
-      stroke: color, "stroke-width": 1.5, "stroke-dasharray": dashed ? "5 4" : undefined,
+      x: x - width / 2,
+      y: y - height / 2,
+      width,
+      height,
+      rx: 6,
+      fill: color,
+      "fill-opacity": tint,
+      stroke: color,
+      "stroke-width": 1.5,
+      "stroke-dasharray": dashed ? "5 4" : undefined,
     });
   }
 
@@ -99,16 +129,30 @@ const shapes = (() => {
     ];
   }
 
-  const operation = (x, y, sign) => [ring([x, y], colors.ink, 13, colors.paper), text(x, y, sign, { size: 19 })];
+  const operation = (x, y, sign) => [
+    ring([x, y], colors.ink, 13, colors.paper),
+    text(x, y, sign, { size: 19 }),
+  ];
 
   /** Grows from the level y, upwards for a positive height. */
   const bar = (x, y, width, height, color, opacity = 1) =>
     element("rect", {
-      x: x - width / 2, y: Math.min(y, y - height), width, height: Math.abs(height), fill: color, opacity,
+      x: x - width / 2,
+      y: Math.min(y, y - height),
+      width,
+      height: Math.abs(height),
+      fill: color,
+      opacity,
     });
 
   const key = (x, y, words, color, style) => [
-    line([[x, y], [x + 20, y]], { color, width: 3, ...style }),
+    line(
+      [
+        [x, y],
+        [x + 20, y],
+      ],
+      { color, width: 3, ...style },
+    ),
     note(x + 26, y, words, { color, anchor: "start" }),
   ];
 
@@ -121,23 +165,34 @@ const shapes = (() => {
     ];
     const axes = [
       yTicks.map(([y, label]) => [
-        line(xs.map((x) => at(x, y)), { color: colors.faint, width: 1 }),
+        line(
+          xs.map((x) => at(x, y)),
+          { color: colors.faint, width: 1 },
+        ),
         note(left - 7, at(0, y)[1], label, { anchor: "end" }),
       ]),
       xTicks.map(([x, label]) => note(at(x, ys[0])[0], bottom + 14, label)),
     ];
-    const curve = (values, style) => line(values.map((y, x) => at(x, y)), style);
+    const curve = (values, style) =>
+      line(
+        values.map((y, x) => at(x, y)),
+        style,
+      );
     return { at, axes, curve };
   }
 
   /** The whole picture, with one line of working along its foot. */
   function frame(description, working, ...children) {
     const root = {
-      xmlns: "http://www.w3.org/2000/svg", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img",
+      xmlns: "http://www.w3.org/2000/svg",
+      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+      role: "img",
       "font-family": "Helvetica, Arial, sans-serif",
     };
     return element(
-      "svg", root, element("title", {}, escaped(description)),
+      "svg",
+      root,
+      element("title", {}, escaped(description)),
       element("rect", { width: WIDTH, height: HEIGHT, fill: colors.paper }),
       children,
       element("rect", { y: HEIGHT - STRIP, width: WIDTH, height: STRIP, fill: "#eef1f6" }),
@@ -146,7 +201,23 @@ const shapes = (() => {
   }
 
   return {
-    colors, show, awaited, turn, text, note, line, arrow, dot, ring, plate, box, gate, operation,
-    bar, key, chart, frame,
+    colors,
+    show,
+    awaited,
+    turn,
+    text,
+    note,
+    line,
+    arrow,
+    dot,
+    ring,
+    plate,
+    box,
+    gate,
+    operation,
+    bar,
+    key,
+    chart,
+    frame,
   };
 })();

@@ -3,18 +3,18 @@
 
 class Timeline {
   static QUESTION = 4;
-  static SECONDS = 12; // For each beat
-  static MOVING = 0.2; // The share of a beat in which its drawing moves. The rest is for reading.
+  static SECONDS = 16; // For each beat
+  static MOVING = 0.15; // The share of a beat in which its drawing moves. The rest is for reading.
 
-  beat = 1;
   progress = Timeline.MOVING; // Through the beat, from 0 to 1
-  isAnswered = false;
+  isAnswered = false; // By Continue. A jump past the question doesn't count.
   isPlaying = false;
   #isSettling = false; // While paused, a new beat's drawing still moves into place.
   #playsAfterAnswer = false;
 
-  constructor(beats) {
+  constructor(beats, beat = 1) {
     this.beats = beats;
+    this.beat = clamp(beat, 1, beats);
   }
 
   get isAsking() {
@@ -37,7 +37,7 @@ class Timeline {
     return {
       beat: this.beat,
       at: (beat) => (beat === Timeline.QUESTION && this.isAnswered ? 1 : arrived(beat)),
-      answer: this.isAnswered ? arrived(Timeline.QUESTION) : 0,
+      answer: this.isAsking ? 0 : arrived(Timeline.QUESTION),
     };
   }
 
@@ -80,7 +80,8 @@ class Timeline {
   scrub(position) {
     this.pause();
     this.#playsAfterAnswer = false;
-    position = clamp(position, 0, this.isAnswered ? this.beats : Timeline.QUESTION);
+    const isPast = this.isAnswered || this.beat > Timeline.QUESTION;
+    position = clamp(position, 0, isPast ? this.beats : Timeline.QUESTION);
     this.beat = Math.max(1, Math.ceil(position));
     this.progress = position - (this.beat - 1);
     this.isAnswered &&= this.beat >= Timeline.QUESTION;
@@ -104,6 +105,6 @@ class Timeline {
   #enter(beat) {
     this.beat = beat;
     this.progress = 0;
-    this.isAnswered = beat > Timeline.QUESTION;
+    this.isAnswered &&= beat > Timeline.QUESTION;
   }
 }

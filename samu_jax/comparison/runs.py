@@ -16,7 +16,7 @@ from samu_jax.training import NonFiniteError, devices, learner, train
 from samu_jax.training.run_folder import RunFolder, write_atomically
 from samu_jax.training.tasks import checked_task
 
-_TIMED_UPDATES = 25
+_TIMED_UPDATES, _TIMED_SECONDS = 5, 2.0  # At least this many, and for this long
 
 
 class Scores(NamedTuple):
@@ -69,11 +69,13 @@ class Run(NamedTuple):
         spread = devices.Spread(task.most_devices)
         state = spread.everywhere(jax.jit(task.initial_state)(learner.seed_of(config)))
         seconds = []
-        for step in range(min(config.steps, _TIMED_UPDATES) + 1):
+        for step in range(config.steps + 1):  # The first one compiles.
             start = time.perf_counter()
             with spread.in_force():
                 state, _ = jax.block_until_ready(task.update(state, step))
             seconds.append(time.perf_counter() - start)
+            if step >= _TIMED_UPDATES and sum(seconds[1:]) >= _TIMED_SECONDS:
+                break
         jax.clear_caches()
         total = statistics.median(seconds[1:]) * config.steps
         return Cost(learner.parameter_count(state["params"]), task.state_bytes, total)

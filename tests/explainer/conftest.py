@@ -63,7 +63,7 @@ class Explainer:
 
     @property
     def is_playing(self):
-        return self.page.inner_text("#play") == "Pause"
+        return self.page.text_content("#play") == "Pause"
 
 
 @pytest.fixture(scope="session")

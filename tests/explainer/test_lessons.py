@@ -191,6 +191,10 @@ def test_samu(still, settings):
             "swapped": samu_states(modes, later + earlier)[0],
             "stepped": stepped,
             "midway": stepped[3],
+            "gamma": samu_states(modes, earlier, [1, 0, 0], start=0)[0, 1, 0],
+            "multipliers": [
+                samu_states(modes, x)[0, -1] for x in (earlier, later, earlier + later)
+            ],
             "atOnce": stepped[-1],
         }
         shown = [stepped[-1, 0], expected["swapped"][-1, 0]]

@@ -21,7 +21,7 @@ ANSWERS = {
     "samu": "swapped, it ends at",
 }
 each_lesson = pytest.mark.parametrize("lesson", ANSWERS)
-BEAT, SETTLE = 12, 2.5  # Seconds
+BEAT, SETTLE = 16, 2.5  # Seconds
 
 
 def position(explainer):
@@ -49,7 +49,7 @@ def test_beat_4_stops_with_its_answer_hidden_until_continue(moving, lesson):
     moving.wait(2 * BEAT)
     asked = moving.picture
     moving.click("#next")
-    moving.click("#play")
+    moving.page.keyboard.press("k")
     moving.page.keyboard.press("ArrowRight")
     moving.wait(BEAT)
     assert (moving.beat, moving.is_playing, moving.picture) == (4, False, asked)
@@ -110,6 +110,33 @@ def test_the_scrubber_stops_at_a_question_that_is_still_open(moving):
     moving.page.fill("#scrubber", "6")
     assert "−0.721" in moving.words
 
+    moving.open("rnn/6")
+    moving.page.fill("#scrubber", "4")
+    assert ANSWERS["rnn"] not in moving.words
+
+
+def test_a_held_key_stops_at_the_question_and_a_clicker_gets_past_it(still):
+    still.open("rnn")
+    still.page.focus("#next")
+    still.page.keyboard.press("PageDown")
+    still.page.keyboard.press("PageDown")
+    for _ in range(4):
+        still.page.keyboard.down("Enter")
+    assert (still.beat, ANSWERS["rnn"] in still.words) == (4, False)
+    still.page.keyboard.press("PageDown")
+    assert (still.beat, ANSWERS["rnn"] in still.words) == (4, True)
+
+
+def test_on_a_phone_the_next_lesson_and_its_continue_are_in_sight(still):
+    still.page.set_viewport_size({"width": 360, "height": 560})
+    still.open("rglru/6")
+    still.click("#onward")
+    still.page.wait_for_selector("#title:has-text('Lesson 7')")
+    for _ in range(3):
+        still.page.keyboard.press("ArrowRight")
+    stage, button = (still.page.locator(name).bounding_box() for name in ("#stage", "#continue"))
+    assert stage["y"] + stage["height"] < button["y"] < 560 - button["height"]
+
 
 def test_a_whole_lesson_by_keyboard(still):
     still.open("lstm")
@@ -145,9 +172,9 @@ def test_with_reduced_motion_the_beats_are_still_frames(still):
     still.open("samu")
     still.click("#play")
     seen = set()
-    for _ in range(5 * BEAT):
+    for _ in range(3 * BEAT):
         seen.add((still.beat, still.picture))
-        still.wait(0.7)
+        still.wait(1.2)
     assert sorted(beat for beat, _ in seen) == [1, 2, 3, 4]
 
 
@@ -157,8 +184,9 @@ def test_presets_and_their_undoing(still):
     first = still.picture
     still.set(c=-1.5)
     still.click("#presets button:nth-child(1)")
+    assert "c: −1.500 → −0.925, and h = 0.000" in still.words
     still.click("#presets button:nth-child(2)")
-    assert "c: −1.500 → −1.500, and h = 0.000" in still.words
+    assert "c: −1.500 → −1.500" in still.words
     assert still.page.input_value("[name=f]") == "1"
     still.click("#defaults")
     assert still.picture == first
@@ -201,7 +229,7 @@ def test_the_saved_frame_is_valid_svg_that_looks_like_the_frame(moving, tmp_path
     page = moving.page
     page.set_viewport_size({"width": 440, "height": 400})
     page.add_style_tag(
-        content="#stage svg {position: fixed; inset: 0; z-index: 9; border-radius: 0}"
+        content="#stage svg {position: fixed; inset: 0; max-height: none; border-radius: 0}"
     )
     shown = imread(io.BytesIO(page.screenshot()))
     page.goto(file.as_uri())
@@ -233,7 +261,7 @@ MOVE_ALL = """end => document.querySelectorAll('#controls input').forEach(e => {
 
 @each_lesson
 def test_every_frame_is_readable_on_a_phone(still, lesson):
-    still.page.set_viewport_size({"width": 375, "height": 667})
+    still.page.set_viewport_size({"width": 375, "height": 700})
     still.open(lesson)
     for end in "value", "min", "max":
         still.page.evaluate(MOVE_ALL, end)

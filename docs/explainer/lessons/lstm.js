@@ -10,18 +10,26 @@
   };
 
   function compute({ c, f, g, i, o }) {
-    const kept = f * c, written = i * g, memory = kept + written, writes = 10;
-    const squeezed = Math.tanh(memory), piledUp = c + writes * written;
+    const kept = f * c,
+      written = i * g,
+      memory = kept + written,
+      writes = 10;
+    const squeezed = Math.tanh(memory),
+      piledUp = c + writes * written;
     return { c, f, g, i, o, kept, written, memory, squeezed, h: o * squeezed, writes, piledUp };
   }
 
   function beats({ c, f, g, i, o, kept, written, memory, squeezed, h, writes, piledUp }) {
     const added = `${fixed(kept)} + ${operand(fixed(written))}`;
+    const isUnmoved = fixed(memory) === fixed(c) && written !== 0;
+    const coincidence = isUnmoved
+      ? ": by chance, the write just makes up for what was forgotten"
+      : "";
     const output = `h = ${short(o)} × tanh(${fixed(memory)}) = ${fixed(h)}`;
     return [
       {
         heading: "Two states",
-        text: `An LSTM carries a memory c, now ${short(c)}, and shows the world a separate state h.
+        text: `An LSTM, a long short-term memory, carries a memory c, now ${short(c)}, and shows the world a separate state h.
           Three gates, each from 0 to 1, decide what happens to them. A real LSTM computes its gates
           from the input and the last h. Here you set them.`,
         working: "c is what it remembers; h is what it shows",
@@ -44,14 +52,15 @@
           and what to h?`,
         working: "new c = ?",
         answer: {
-          text: `The new c is ${fixed(memory)}. A shut output gate makes h zero, and leaves c just as it is.`,
+          text: `The new c is ${fixed(memory)}${coincidence}. A shut output gate makes h zero, and leaves c just as it is.`,
           working: `new c = ${added} = ${fixed(memory)}`,
         },
       },
       {
         heading: "The memory is a sum",
         text: `Nothing squeezes c on its way along the top, so it is not held between −1 and 1. With
-          f = 1, ${writes} writes like this one would take it from ${short(c)} to ${short(piledUp)}.`,
+          f = 1, ${writes} writes like this one would take it from ${short(c)} to
+          ${short(piledUp)}${Math.abs(piledUp) > 1 ? "" : ", and larger ones would take it further"}.`,
         working: `with f = 1: ${short(c)} + ${writes} × ${operand(fixed(written))} = ${short(piledUp)}`,
       },
       {
@@ -62,51 +71,160 @@
       },
       {
         heading: "Hide it, then hold it",
-        text: `Try o = 0: h vanishes, and c is safe. Then try f = 1 with i = 0: c passes through
-          unchanged, whatever the candidate. That is the skipped step that the plain RNN lacked.`,
+        text: `Try o = 0: h vanishes, and c is safe. Then try f = 1 with i = 0, and move the
+          candidate: c passes through unchanged. That is the skipped step that the plain RNN lacked.`,
         working: `c: ${fixed(c)} → ${fixed(memory)}, and h = ${fixed(h)}`,
-        presets: [["Try o = 0", { o: 0 }], ["Try f = 1, i = 0", { f: 1, i: 0 }]],
+        presets: [
+          ["Try o = 0", { o: 0 }],
+          ["Try f = 1, i = 0", { f: 1, i: 0, o: controls.o.value }],
+        ],
       },
     ];
   }
 
   function draw({ c, f, g, i, o, kept, written, memory, squeezed, h }, { beat, at, answer }) {
-    const { colors, show, awaited, turn, box, gate, arrow, line, operation, plate, text, note } = shapes;
-    const [state, input, steer] = [colors.state, colors.input, colors.gate].map((color) => ({ color }));
+    const { colors, show, awaited, turn, box, gate, arrow, line, operation, plate, text, note } =
+      shapes;
+    const [state, input, steer] = [colors.state, colors.input, colors.gate].map((color) => ({
+      color,
+    }));
     const out = turn(at(6), 1, 2);
     return [
-      beat === 5 && show(0.3 * at(5), line([[80, 108], [358, 108]], { ...state, width: 12 })),
+      beat === 5 &&
+        show(
+          0.3 * at(5),
+          line(
+            [
+              [80, 108],
+              [358, 108],
+            ],
+            { ...state, width: 12 },
+          ),
+        ),
       box(46, 108, "old c", short(c), colors.state),
       awaited(
-        at(2), gate(146, 36, "forget f", f), arrow([[146, 58], [146, 95]], steer),
-        arrow([[80, 108], [133, 108]], state), operation(146, 108, "×"), arrow([[159, 108], [249, 108]], state),
+        at(2),
+        gate(146, 36, "forget f", f),
+        arrow(
+          [
+            [146, 58],
+            [146, 95],
+          ],
+          steer,
+        ),
+        arrow(
+          [
+            [80, 108],
+            [133, 108],
+          ],
+          state,
+        ),
+        operation(146, 108, "×"),
+        arrow(
+          [
+            [159, 108],
+            [249, 108],
+          ],
+          state,
+        ),
       ),
       show(at(2), text(mix(100, 202, at(2)), 92, fixed(kept), { ...state, bold: true })),
 
       awaited(
-        at(3), box(52, 200, "candidate g", short(g), colors.input, 88),
-        arrow([[96, 200], [133, 200]], input), operation(146, 200, "×"),
-        gate(146, 272, "input i", i), arrow([[146, 250], [146, 213]], steer),
-        arrow([[159, 200], [262, 200], [262, 121]], input),
+        at(3),
+        box(52, 200, "candidate g", short(g), colors.input, 88),
+        arrow(
+          [
+            [96, 200],
+            [133, 200],
+          ],
+          input,
+        ),
+        operation(146, 200, "×"),
+        gate(146, 272, "input i", i),
+        arrow(
+          [
+            [146, 250],
+            [146, 213],
+          ],
+          steer,
+        ),
+        arrow(
+          [
+            [159, 200],
+            [262, 200],
+            [262, 121],
+          ],
+          input,
+        ),
       ),
       show(at(3), text(mix(120, 208, at(3)), 186, fixed(written), { ...input, bold: true })),
 
-      awaited(at(4), operation(262, 108, "+"), arrow([[275, 108], [358, 108]], state)),
+      awaited(
+        at(4),
+        operation(262, 108, "+"),
+        arrow(
+          [
+            [275, 108],
+            [358, 108],
+          ],
+          state,
+        ),
+      ),
       show(1 - answer, box(392, 108, "new c", undefined, colors.state)),
       show(answer, box(392, 108, "new c", fixed(memory), colors.state)),
 
       awaited(
-        at(4), arrow([[392, 130], [392, 156]], state), plate(392, 170, 52, 28, colors.ink),
-        text(392, 170, "tanh"), arrow([[392, 184], [392, 239]], state), operation(392, 252, "×"),
-        gate(292, 252, "output o", o), arrow([[334, 252], [379, 252]], steer), arrow([[392, 265], [392, 298]], state),
+        at(4),
+        arrow(
+          [
+            [392, 130],
+            [392, 156],
+          ],
+          state,
+        ),
+        plate(392, 170, 52, 28, colors.ink),
+        text(392, 170, "tanh"),
+        arrow(
+          [
+            [392, 184],
+            [392, 239],
+          ],
+          state,
+        ),
+        operation(392, 252, "×"),
+        gate(292, 252, "output o", o),
+        arrow(
+          [
+            [334, 252],
+            [379, 252],
+          ],
+          steer,
+        ),
+        arrow(
+          [
+            [392, 265],
+            [392, 298],
+          ],
+          state,
+        ),
       ),
-      show(turn(at(6), 0, 2), text(384, 208, fixed(squeezed), { ...state, bold: true, anchor: "end" })),
+      show(
+        turn(at(6), 0, 2),
+        text(384, 208, fixed(squeezed), { ...state, bold: true, anchor: "end" }),
+      ),
       show(1 - out, box(392, 320, "h", undefined, colors.other)),
       show(out, box(392, 320, "h", fixed(h), colors.other)),
-      beat === 1 && show(at(1), note(392, 70, "remembered", state), note(350, 320, "shown", { color: colors.other, anchor: "end" })),
+      beat === 1 &&
+        show(
+          at(1),
+          note(392, 70, "remembered", state),
+          note(350, 320, "shown", { color: colors.other, anchor: "end" }),
+        ),
     ];
   }
 
-  const caveat = "It is one coordinate, with no peepholes. A real gate nears 0 and 1, but never reaches them.";
+  const caveat =
+    "It is one coordinate, with no peepholes: the gates don't read c. A real gate nears 0 and 1, but never reaches them.";
   lessons.push({ name: "lstm", title: "LSTM", caveat, controls, compute, beats, draw });
 }

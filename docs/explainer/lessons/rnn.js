@@ -5,9 +5,17 @@
   function compute({ w }) {
     const inputs = [1, 0, 0, -1];
     const statesAt = (weight) => scan(inputs, 0, (h, x) => Math.tanh(x + weight * h));
-    const states = statesAt(w), weaker = statesAt(w / 2);
+    const states = statesAt(w),
+      weaker = statesAt(w / 2);
     const percentLeft = (hs) => (100 * hs[2]) / hs[0];
-    return { w, inputs, states, weaker, left: percentLeft(states), weakerLeft: percentLeft(weaker) };
+    return {
+      w,
+      inputs,
+      states,
+      weaker,
+      left: percentLeft(states),
+      weakerLeft: percentLeft(weaker),
+    };
   }
 
   function beats({ w, inputs, states, left, weakerLeft }) {
@@ -17,7 +25,7 @@
       {
         heading: "An input, and a carried state",
         text: `A recurrent network reads one input x at a time. All that it knows of the past is its
-          state h, which starts at ${h[0]}. Every step mixes the two with the same weight, w = ${short(w)}.`,
+          state h, which starts at ${h[0]}. Every step multiplies the old state by the same weight, w = ${short(w)}, and adds the input.`,
         working: "new h = tanh(x + w × old h)",
       },
       {
@@ -60,17 +68,33 @@
 
   function draw({ w, inputs, states, weaker }, { at, answer }) {
     const { colors, show, turn, box, arrow, line, bar, note, key } = shapes;
-    const column = (t) => 128 + 90 * t, arrived = [at(2), at(3), answer, at(6)];
-    const ZERO = 262, UNIT = 80;
+    const column = (t) => 128 + 90 * t,
+      arrived = [at(2), at(3), answer, at(6)];
+    const ZERO = 267,
+      UNIT = 78;
 
     const step = (t) => {
-      const x = column(t), reach = t === 2 ? at(4) : turn(arrived[t], 0, 2);
-      const filled = t === 2 ? answer : turn(arrived[t], 1, 2), name = `h${"₁₂₃₄"[t]}`;
+      const x = column(t),
+        reach = t === 2 ? at(4) : turn(arrived[t], 0, 2);
+      const filled = t === 2 ? answer : turn(arrived[t], 1, 2),
+        name = `h${"₁₂₃₄"[t]}`;
       return [
         show(turn(at(1), t, 4), box(x, 42, `x${"₁₂₃₄"[t]}`, short(inputs[t]), colors.input, 60)),
-        arrow([[x, 64], [x, 106]], { color: colors.input, amount: reach }),
-        arrow([[x - 60, 128], [x - 30, 128]], { color: colors.state, amount: reach }),
-        show(reach, note(x - 45, 96, `× ${short(w)}`, { color: colors.state })),
+        arrow(
+          [
+            [x, 64],
+            [x, 106],
+          ],
+          { color: colors.input, amount: reach },
+        ),
+        arrow(
+          [
+            [x - 60, 128],
+            [x - 30, 128],
+          ],
+          { color: colors.state, amount: reach },
+        ),
+        show(reach, note(x - 45, 163, `× ${short(w)}`, { color: colors.state })),
         show((1 - filled) * (0.25 + 0.75 * reach), box(x, 128, name, undefined, colors.state, 60)),
         show(filled, box(x, 128, name, fixed(states[t]), colors.state, 60)),
         show(filled, bar(x - 10 * at(5), ZERO, 24, UNIT * states[t] * filled, colors.state)),
@@ -83,11 +107,21 @@
       note(28, ZERO, "state", { color: colors.state }),
       box(38, 128, "h₀", "0", colors.state, 60),
       [1, 0, -1].map((level) => [
-        line([[76, ZERO - UNIT * level], [430, ZERO - UNIT * level]], { color: colors.faint, width: 1 }),
+        line(
+          [
+            [76, ZERO - UNIT * level],
+            [430, ZERO - UNIT * level],
+          ],
+          { color: colors.faint, width: 1 },
+        ),
         note(68, ZERO - UNIT * level, short(level), { anchor: "end" }),
       ]),
       range(4).map(step),
-      show(at(5), key(100, 296, `w = ${short(w)}`, colors.state), key(100, 318, `w = ${short(w / 2)}`, colors.other)),
+      show(
+        at(5),
+        key(100, 296, `w = ${short(w)}`, colors.state),
+        key(100, 318, `w = ${short(w / 2)}`, colors.other),
+      ),
     ];
   }
 
