@@ -6,7 +6,7 @@ import jax
 from absl import flags
 
 from samu_jax.comparison import presentation
-from samu_jax.comparison.grid import DEFAULT_CELLS, compare
+from samu_jax.comparison.stages import DEFAULT_CELLS, compare
 from samu_jax.errors import UserError
 from samu_jax.training.command_line import exit_with, parse_with_config
 

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from samu_jax.errors import UserError
+from samu_jax.paths import user_path
+
 # Each score that a run can report, and the sign of an improvement
 SIGNS = {"accuracy": 1, "return": 1, "bits_per_byte": -1, "rmse": -1}
 
@@ -45,6 +48,11 @@ def from_row(row: dict[str, str]) -> Record:
 
 
 def read_records(path: str | Path) -> list[Record]:
-    """Reads a `comparison.csv`."""
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return [from_row(row) for row in csv.DictReader(file)]
+    """Reads a `comparison.csv`, as `compare` wrote it."""
+    try:
+        with user_path(path).open(encoding="utf-8-sig", newline="") as file:
+            return [from_row(row) for row in csv.DictReader(file)]
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{path} is not as samu-compare wrote it ({error!r}); the same command writes it again"
+        ) from error

@@ -1,4 +1,4 @@
-"""The configs of a grid: each cell, with each choice of the tuned settings."""
+"""Reads the settings that vary in a comparison: a cell's own, and the tuned ones."""
 
 import copy
 import difflib

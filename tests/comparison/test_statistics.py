@@ -8,6 +8,7 @@ from scipy import stats
 
 from samu_jax.comparison import Interval, Record, presentation, read_records, summarize
 from samu_jax.comparison.records import to_csv
+from samu_jax.errors import UserError
 
 
 def records(score="accuracy", **by_cell):
@@ -53,6 +54,12 @@ def test_a_baseline_that_diverges_ties_with_nothing():
     assert verdicts(runs) == ["diverged", "unknown"]
 
 
+def test_a_file_that_a_spreadsheet_has_changed_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_bytes(to_csv(records(a=[1, 2])).replace(b",", b";"))
+    with pytest.raises(UserError, match="not as samu-compare wrote it"):
+        read_records(tmp_path / "a.csv")
+
+
 def test_equal_scores_tie():
     assert verdicts(records(a=[1, 1, 1], b=[1, 1, 1]))[1] == "tie"
 
@@ -61,6 +68,7 @@ def test_a_cell_that_diverges_never_wins_on_its_other_seeds(tmp_path):
     runs = records(a=[0.1, 0.1, 0.1], b=[0.9, 0.9, math.nan], c=[math.nan] * 3)
     (tmp_path / "a.csv").write_bytes(to_csv(runs))
     summaries = summarize(read_records(tmp_path / "a.csv"))
+    assert [summary.verdict for summary in summaries] == ["baseline", "diverged", "diverged"]
     assert presentation.table(summaries).splitlines()[3:5] == [
         "| `b` | 0.900 ± 0.000 | +0.800 ± 0.000 | 1 diverged | 1,000 | 256 | 1.5 |",
         "| `c` |  |  | 3 diverged | 1,000 | 256 | 1.5 |",
