@@ -69,6 +69,15 @@ def test_the_links_between_pages_lead_somewhere(page):
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.thorough
+def test_the_study_s_tables_are_those_of_its_raw_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    page = PAGES["docs/choosing-a-cell.md"]
+    blank = re.sub(r"(<!-- study_tables.py -->\n)(\|.*\n)+", r"\1", page)
+    assert blank != page
+    assert importlib.import_module("study_tables").with_current_tables(blank) == page
+
+
 @pytest.mark.parametrize(
     "module",
     [
