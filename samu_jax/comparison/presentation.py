@@ -97,4 +97,5 @@ def _draw(axes: Axes, summaries: Sequence[Summary]) -> None:
     axes.axvline(summaries[0].score.mean, color="C0", linewidth=0.8, alpha=0.5)
     axes.set_yticks(range(len(summaries)), [summary.cell for summary in summaries])
     axes.set(xlabel=score_title(summaries[0].runs[0].score), ylim=(len(summaries) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=5)
     axes.grid(axis="x", alpha=0.3)
