@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from samu_jax.comparison import Record, Summary, presentation, summarize
 from samu_jax.comparison.records import SIGNS, from_row
 
@@ -61,7 +59,7 @@ class Study:
         """In the order of the page."""
         yield self._by_cell(lambda s: presentation.shown(s.score) + _MARKS.get(s.verdict, ""))
         yield presentation.markdown(
-            ["Gain of", *self.records, "Runs won"], (self._pair(*pair) for pair in _PAIRS)
+            ["Gain of", *self.records], (self._pair(*pair) for pair in _PAIRS)
         )
         yield presentation.markdown(["Range used: η, δ", *self.records], map(self._uses, PROFILED))
         yield self._by_cell(
@@ -79,16 +77,11 @@ class Study:
         return presentation.markdown(["", *self.records], rows)
 
     def _pair(self, cell: str, baseline: str) -> list[str]:
-        entries, gains = [], []
-        for own, other in zip(
-            self.against(baseline, cell), self.against(cell, baseline), strict=True
-        ):
-            sign = SIGNS[own.runs[0].score]
-            gain = own.difference._replace(mean=sign * own.difference.mean)
-            entries.append(presentation.shown(gain, sign="+") + _MARKS.get(own.verdict, ""))
-            gains += [sign * (a.test - b.test) for a, b in zip(own.runs, other.runs, strict=True)]
-        won = f"{np.sum(np.greater(gains, 0))} of {np.count_nonzero(gains)}"
-        return [f"{CELLS[cell]} over {CELLS[baseline]}", *entries, won]
+        def entry(own: Summary) -> str:
+            gain = own.difference._replace(mean=SIGNS[own.runs[0].score] * own.difference.mean)
+            return presentation.shown(gain, sign="+") + _MARKS.get(own.verdict, "")
+
+        return [f"{CELLS[cell]} over {CELLS[baseline]}", *map(entry, self.against(baseline, cell))]
 
     def _uses(self, cell: str) -> list[str]:
         rows = (row for row in self._rows if row["cell"] == cell and row[USES[0]])
