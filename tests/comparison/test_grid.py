@@ -23,6 +23,9 @@ from samu_jax.models.registry import CellEntry
 CELLS = ["none", "samu:groups=2"]
 TUNE = {"optimizer.learning_rate": [1e30, 1e-7, 0.03]}
 COMMAND = [sys.executable, "-c", "from samu_jax.comparison import cli; cli.main()"]
+two_jobs = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores, on Linux"
+)
 
 
 def regression(folder, **settings):
@@ -101,7 +104,7 @@ def test_ppo_trains_one_seed_a_run_and_is_tuned_on_its_validation_episodes(tmp_p
 
 
 @pytest.mark.thorough
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@two_jobs
 def test_a_killed_command_leaves_no_job_behind_and_resumes(tmp_path):
     flags = ["--cells=none", "--seeds=2", "--jobs=2", "--config.checkpoint_every=150"]
     command = [
@@ -134,7 +137,7 @@ def registered_cells(_):
 
 
 @pytest.mark.thorough
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@two_jobs
 def test_jobs_know_the_user_s_own_cells(monkeypatch):
     monkeypatch.setitem(CELLS_BY_NAME, "mine", CELLS_BY_NAME["gru"])
     with open_workers(2) as each:
