@@ -66,7 +66,7 @@ def test_the_links_between_pages_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(((?:docs/)?[a-z-]+\.md)?(?:#([a-z-]+))?\)", PAGES[page]):
         target = (Path(page).parent / name).as_posix() if name else page
         headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.MULTILINE)
-        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [re.sub("[`.]", "", x).replace(" ", "-") for x in headings]
 
 
 @pytest.mark.thorough
