@@ -66,8 +66,9 @@ class Explainer:
         return self.page.text_content("#play") == "Pause"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser(request):
+    """For one module, since Playwright holds the thread's event loop, which Orbax needs too."""
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         give_up = pytest.fail if request.config.option.require_browser else pytest.skip
