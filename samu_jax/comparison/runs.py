@@ -12,7 +12,8 @@ import jax
 from ml_collections import ConfigDict
 
 from samu_jax.comparison.records import SIGNS
-from samu_jax.training import NonFiniteError, devices, learner, train
+from samu_jax.training import NonFiniteError, learner, train
+from samu_jax.training.loop import spread_for
 from samu_jax.training.run_folder import RunFolder, write_atomically
 from samu_jax.training.tasks import checked_task
 
@@ -66,7 +67,7 @@ class Run(NamedTuple):
         """The time is that of a median update, times the number of updates."""
         config = self.config
         task = checked_task(config).learner(config, config.steps)
-        spread = devices.Spread(task.most_devices)
+        spread = spread_for(task)
         state = spread.everywhere(jax.jit(task.initial_state)(learner.seed_of(config)))
         seconds = []
         for step in range(config.steps + 1):  # The first one compiles.

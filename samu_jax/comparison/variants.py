@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
 from samu_jax.models import CELLS
-from samu_jax.training.config import settings_of
+from samu_jax.training.config import settings_of, type_of
 
 Settings = dict[str, Any]
 
@@ -65,8 +65,7 @@ def _typed(config: ConfigDict, key: str, value: Any) -> Any:
         raise UserError(f"{key} is not a setting of the task {config.task!r}{hint}")
     if key.startswith(_FIXED) and key not in _FREE:
         raise UserError(f"{key} can't vary within a comparison")
-    parent, _, leaf = key.rpartition(".")
-    kind = (config[parent] if parent else config).get_type(leaf)
+    kind = type_of(config, key)
     try:
         return _PARSERS[kind](str(value))
     except ValueError:

@@ -9,7 +9,7 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
-from samu_jax.training.config import load_config, settings_of
+from samu_jax.training.config import load_config, settings_of, type_of
 from samu_jax.training.loop import NonFiniteError
 
 DEFINERS: dict[type, Any] = {
@@ -37,8 +37,7 @@ def parse_with_config(argv: list[str], values: flags.FlagValues, summary: str | 
     values(argv, known_only=True)  # The config decides which other flags there are.
     config = load_config(values.config)
     for key, default in settings_of(config).items():
-        parent, _, leaf = key.rpartition(".")
-        kind = (config[parent] if parent else config).get_type(leaf)
+        kind = type_of(config, key)
         define = DEFINERS.get(kind, flags.DEFINE_string)
         define(f"config.{key}", default, f"({kind.__name__})", flag_values=values)
     values.unparse_flags()  # Or a flag that may be repeated would count twice.

@@ -64,6 +64,12 @@ def settings_of(config: ConfigDict) -> dict[str, Any]:
     return flatten_dict(config.to_dict(), sep=".")
 
 
+def type_of(config: ConfigDict, key: str) -> type:
+    """The type of the setting with this dotted key, even while it is None."""
+    parent, _, leaf = key.rpartition(".")
+    return (config[parent] if parent else config).get_type(leaf)
+
+
 def check_config(config: ConfigDict, defaults: ConfigDict, rules: Mapping[str, Rule]) -> None:
     """Raises a UserError that names the first setting that is unknown, absent or out of range."""
     settings, known = settings_of(config), settings_of(defaults)

@@ -49,8 +49,7 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
     horizon = int(devices.from_leader(horizon))
     with devices.all_or_none():
         learner = task.learner(config, horizon)
-        is_interpreted = learner.spec.implementation == "pallas_interpret"
-        spread = devices.Spread(1 if is_interpreted else learner.most_devices)
+        spread = spread_for(learner)
     devices.check_same([settings, learner.metadata()["fingerprints"]])
     scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
 
@@ -82,6 +81,11 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
         if journal:
             journal.folder.write_result(result)
     return result
+
+
+def spread_for(learner: Learner) -> devices.Spread:
+    is_interpreted = learner.spec.implementation == "pallas_interpret"
+    return devices.Spread(1 if is_interpreted else learner.most_devices)
 
 
 def _update(

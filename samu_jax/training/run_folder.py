@@ -141,7 +141,7 @@ class RunFolder:
 
     def _set_result_aside(self, steps: int) -> None:
         """A result of fewer steps is kept, but no longer as the run's own."""
-        if self._result.exists() and (step := read_json(self._result)["step"]) != steps:
+        if (result := self.result()) is not None and (step := result["step"]) != steps:
             self._result.replace(self.path / f"result-{step}.json")
 
     def _check_continues(self, config: ConfigDict, record: dict[str, Any]) -> None:
