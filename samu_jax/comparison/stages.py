@@ -15,8 +15,7 @@ from samu_jax.comparison.runs import Run
 from samu_jax.comparison.statistics import Summary, summarize
 from samu_jax.comparison.workers import open_workers
 from samu_jax.errors import UserError
-from samu_jax.paths import user_path
-from samu_jax.training.run_folder import write_atomically
+from samu_jax.training.run_folder import local_workdir, write_atomically
 
 DEFAULT_CELLS = "samu", "rtu", "lru", "rglru", "mingru", "gru", "lstm", "none"
 
@@ -45,7 +44,7 @@ def compare(
     Raises:
         UserError: If the grid, the config, the data or the folder is at fault.
     """
-    grid = Grid(config, user_path(workdir), cells, seeds, tune or {})
+    grid = Grid(config, local_workdir(workdir), cells, seeds, tune or {})
     with open_workers(jobs) as each:
         grid.claim()
         trials = {cell: [grid.trial(cell, c) for c in grid.candidates] for cell in grid.tuned_cells}

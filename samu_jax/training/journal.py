@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from samu_jax.training.checkpoints import Checkpoints, open_checkpoints
+from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.history import History
 from samu_jax.training.learner import Learner, State
 from samu_jax.training.progress import Advance, show_progress
@@ -34,7 +34,7 @@ class Journal:
     def abandon(self) -> str:
         """Draws the curves so far, and says what is left of the run."""
         self._history.plot()
-        last = self._checkpoints.latest_step
+        last = self._checkpoints.latest_step()
         return (
             f"the checkpoint of step {last} is kept" if last else "no checkpoint had been saved yet"
         )
@@ -46,11 +46,9 @@ def open_journal(
 ) -> Iterator[tuple[Journal, int, Any]]:
     """Claims the folder. Also yields its last checkpoint's step and state, or 0 and None."""
     folder = RunFolder(workdir or new_workdir())
-    with (
-        folder.claim(config, horizon, learner.metadata()),
-        open_checkpoints(folder.checkpoints) as checkpoints,
-    ):
-        start = checkpoints.latest_step or 0
+    with folder.claim(config, horizon, learner.metadata()):
+        checkpoints = Checkpoints(folder.checkpoints, is_trainer=True)
+        start = checkpoints.latest_step() or 0
         state = None
         if start:
             state = checkpoints.restore(start, jax.eval_shape(learner.initial_state, 0))

@@ -19,7 +19,7 @@ def format_metrics(metrics: dict[str, float]) -> str:
 @contextlib.contextmanager
 def show_progress(workdir: Path, start: int, total: int) -> Iterator[Advance]:
     """Yields `advance(step, metrics, is_milestone)`. Milestones get a line of their own."""
-    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     bar = progress.Progress(
         progress.BarColumn(),
         progress.MofNCompleteColumn(),

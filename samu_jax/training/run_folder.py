@@ -5,6 +5,7 @@ import datetime
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,9 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_atomically(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    # A path's bytes that aren't UTF-8 become JSON's own escapes.
+    write_atomically(path, text.encode(errors="backslashreplace"))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -53,9 +56,16 @@ def new_workdir(parent: Path = Path("runs")) -> Path:
     return path
 
 
+def local_workdir(name: str | Path) -> Path:
+    """Refuses a URL, which would otherwise become a local folder such as `gs:`."""
+    if re.match(r"\w+://", str(name)):
+        raise UserError(f"--workdir={name} is a URL, but must be a folder on a mounted disk")
+    return user_path(name)
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = user_path(path)
+        self.path = local_workdir(path)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
         self.curves = self.path / "curves.png"

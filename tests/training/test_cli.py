@@ -54,6 +54,7 @@ def test_train_makes_a_new_folder_and_eval_agrees(call, tmp_path):
         ("--config.data.test=absent.ts", r"absent\.ts: No such file"),
         ("--config.data.train=typo.py", r"typo\.py, line 1: expected a \.ts header"),
         ("--workdir=typo.py", r"typo\.py cannot be a run folder"),
+        ("--workdir=gs://bucket/run", "is a URL"),
         ("vowels", "unexpected argument 'vowels'"),
     ],
 )

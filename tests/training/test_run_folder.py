@@ -1,5 +1,6 @@
 """Resuming, and everything else that must not lose or mix up a run."""
 
+import io
 import json
 import shutil
 import signal
@@ -21,10 +22,11 @@ from jobs import (
     tiny_flags,
     write_series,
 )
+from orbax.checkpoint import v1 as ocp
 
 from samu_jax import training
 from samu_jax.errors import UserError
-from samu_jax.training.checkpoints import open_checkpoints
+from samu_jax.training.checkpoints import Checkpoints, read_latest
 from samu_jax.training.tasks.series import SeriesLearner
 
 
@@ -159,11 +161,58 @@ def test_eval_names_what_is_wrong_with_a_folder(run):
         training.evaluate(run)
 
 
+@pytest.mark.parametrize(
+    "name", ["a[1]", "a*", "a**", "a?", "a\\b", "gs:", "a.__lock", "a\udcff", "%20 #|{é}$HOME\n"]
+)
+def test_checkpoints_stay_whole_and_in_place_under_any_name(tmp_path, name):
+    def state(step):
+        return {"params": {"w": np.full(3, step, np.float32)}}
+
+    # As a pattern, the name would match this unfinished checkpoint of another run.
+    other = tmp_path / "a1/checkpoints/3.orbax-checkpoint-tmp/params/ocdbt.process_1"
+    other.mkdir(parents=True)
+    (tmp_path / name).mkdir()
+    folder = tmp_path / name / "checkpoints"
+    for step in 1, 2, 3:
+        Checkpoints(folder, is_trainer=True).save(step, state(step))
+    assert {path.name for path in tmp_path.iterdir()} == {"a1", name}
+    assert {path.name for path in folder.iterdir()} == {"2", "3"}
+    chex.assert_trees_all_equal(read_latest(folder, state(0)), (3, state(3)))
+    moved = folder.rename(tmp_path / "moved")
+    chex.assert_trees_all_equal(read_latest(moved, state(0)), (3, state(3)))
+
+
+def test_a_run_resumes_and_reports_in_a_folder_with_special_characters(run, capsys, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    Path("s3:").mkdir()
+    run = run.rename("s3:/sweep[1] :a: **\\")
+    result = training.train(tiny_config(steps=6), run)
+    assert f"Resuming {run} from step 4" in capsys.readouterr().err
+    assert len(list(run.glob("events.out.tfevents.*"))) == 2
+    run = run.rename("caf\udce9")  # In Latin-1
+    monkeypatch.setattr(sys, "stderr", io.StringIO())  # pytest's own can't encode it.
+    assert training.train(tiny_config(steps=6), run) == result | {"workdir": str(run)}
+    assert training.evaluate(run, report=True)["test_loss"] == result["test_loss"]
+
+
+def test_a_checkpoint_that_cannot_be_read_back_stops_the_run(run, monkeypatch):
+    save = ocp.training.Checkpointer.save_checkpointables
+
+    def lossy(self, step, state):
+        save(self, step, state)
+        (self.directory / str(step) / "params" / "manifest.ocdbt").unlink()
+
+    monkeypatch.setattr(ocp.training.Checkpointer, "save_checkpointables", lossy)
+    with pytest.raises(UserError, match="checkpoints/6 is damaged"):
+        training.train(tiny_config(steps=8), run)
+    shutil.rmtree(run / "checkpoints" / "6")
+    assert training.evaluate(run)["step"] == 4
+
+
 def test_a_state_saved_from_four_devices_is_restored_on_one(tmp_path):
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "batch")
     values = jax.device_put(np.arange(8.0), jax.NamedSharding(mesh, jax.P("batch")))
-    with open_checkpoints(tmp_path) as checkpoints:
-        checkpoints.save(1, {"params": {"w": values}})
+    Checkpoints(tmp_path, is_trainer=True).save(1, {"params": {"w": values}})
     script = """
 import pathlib, sys, jax
 from samu_jax.training.checkpoints import read_latest
