@@ -20,7 +20,7 @@ from timing import print_row
 
 from samu_jax.calibration import Workload, programs
 from samu_jax.ops import Implementation, Pallas
-from samu_jax.ops.records import Op
+from samu_jax.ops.requests import Op
 
 
 class Case(NamedTuple):

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from samu_jax.ops.records import Workload
+from samu_jax.ops.requests import Workload
 
 
 def floor_bytes(workload: Workload, training: bool) -> int:

@@ -25,7 +25,7 @@ from gpu_workloads import TARGET_SHAPES, TOY_WORKLOADS, WORKLOADS, modes
 
 from samu_jax.calibration import Trial, Workload, calibrate, workers
 from samu_jax.calibration.attempts import Attempt
-from samu_jax.ops import Pallas, records
+from samu_jax.ops import Backend, Pallas, backends, records
 
 ROOT = Path(__file__).parents[1]
 
@@ -67,9 +67,9 @@ def contenders(trials: Sequence[Trial], workload: Workload, training: bool) -> I
         if (trial.workload, trial.training) == (workload, training) and trial.microseconds:
             kinds.setdefault(_column(trial.implementation), []).append(trial)
     if not kinds:  # Calibration had no time for it.
-        defaults: tuple[Any, ...] = (
+        defaults = (
             Pallas(fused=workload.is_cell or None),
-            "xla" if workload.time == 1 else "associative",
+            backends.resolve("xla" if workload.time == 1 else "associative"),
         )
         yield from (Attempt(workload, training, False, i, seed=1) for i in defaults)
     for same_kind in kinds.values():
@@ -77,10 +77,10 @@ def contenders(trials: Sequence[Trial], workload: Workload, training: bool) -> I
         yield Attempt(workload, training, False, best.implementation, seed=1)
 
 
-def _column(implementation: Any) -> str:
+def _column(implementation: Backend) -> str:
     if isinstance(implementation, Pallas):
         return "unfused" if implementation.fused is False else "pallas"
-    return implementation
+    return implementation.name
 
 
 def own_groups(workloads: Sequence[Workload]) -> list[list[Any]]:

@@ -1,7 +1,7 @@
 """What the GPU scripts run: SAMU and RG-LRU in bfloat16, at equal state bytes."""
 
 from samu_jax.calibration import Workload
-from samu_jax.ops.records import Op
+from samu_jax.ops.requests import Op
 
 # As (batch, time, real states).
 TARGET_SHAPES = (8, 2048, 1024), (4, 2048, 2048), (1, 32768, 1024)

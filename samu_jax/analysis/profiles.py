@@ -15,9 +15,9 @@ from samu_jax.analysis import gates, modes
 from samu_jax.analysis.probes import Probe
 from samu_jax.cells import RNN, LinearCell, MinGRUCell, RealTime, RGLRUCell, SAMUCell
 from samu_jax.cells.samu import ModalCell
-from samu_jax.cells.samu_equations import Coefficients, input_gain
 from samu_jax.cells.sequences import Tokens, given
 from samu_jax.ops import arguments
+from samu_jax.ops.equations.samu import Coefficients, input_gain
 
 _GATES: dict[type, gates.Gate] = {RGLRUCell: "rglru", MinGRUCell: "convex"}
 _LEAST_RADIUS, _MOST_RADIUS = 1e-30, 1 - 2.0**-25  # Float32 rounds the rest to 0 and to 1.

@@ -10,8 +10,8 @@ from jax import Array
 
 from samu_jax.calibration import programs, timing
 from samu_jax.calibration.workers import Failure
-from samu_jax.ops import Implementation
-from samu_jax.ops.records import Trial, Workload
+from samu_jax.ops import Backend, Implementation, Workload
+from samu_jax.ops.records import Trial
 
 # Of a result's largest entry. A cell's reference rounds its products to bfloat16.
 _FINE_TOLERANCE, _COARSE_TOLERANCE = 1e-3, 3e-2
@@ -23,7 +23,7 @@ class Attempt(NamedTuple):
     workload: Workload
     training: bool
     flags: bool
-    implementation: Implementation
+    implementation: Backend
     seed: int = 0
 
     def prepare(self) -> Callable[[], Trial]:

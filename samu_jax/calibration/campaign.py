@@ -1,6 +1,5 @@
 """Which implementations are tried on which workloads."""
 
-import dataclasses
 import itertools
 import logging
 import math
@@ -10,10 +9,10 @@ import jax
 
 from samu_jax.calibration import workers
 from samu_jax.calibration.attempts import Attempt
-from samu_jax.ops import Implementation, Pallas, fused, implementations, records
-from samu_jax.ops.records import Trial, Workload
+from samu_jax.ops import Backend, Workload, records
+from samu_jax.ops.backends import Associative, Pallas, Triton, Xla
+from samu_jax.ops.records import Trial
 
-_LONGEST_SEQUENTIAL_XLA = 4096  # It launches kernels for each token, and far from wins by then.
 _CHECKED_TOKENS = 1001  # Several chunks and a ragged end.
 
 _logger = logging.getLogger("samu_jax")
@@ -59,37 +58,16 @@ def calibrate_if_new(workloads: Sequence[Workload]) -> None:
         _logger.warning("Going on without that, since the record can't be written: %s", error)
 
 
-def candidates(workload: Workload, interpret: bool = False) -> list[Implementation]:
-    """XLA's paths, and the kernels that this card can run, with a few settings of each."""
-    found: list[Implementation] = []
-    if workload.time <= _LONGEST_SEQUENTIAL_XLA:
-        found.append("xla")
-    if workload.time > 1:
-        found.append("associative")
-    capability = getattr(jax.devices()[0], "compute_capability", "")
-    if interpret or capability.startswith(("9.", "10.")):
-        settings = _cell_settings(workload) if workload.is_cell else _scan_settings(workload)
-        found += [dataclasses.replace(s, interpret=interpret) for s in settings]
-    if capability and not workload.is_cell and implementations.is_installed("triton"):
-        found.append("triton")
-    return found
-
-
-def _cell_settings(workload: Workload) -> list[Pallas]:
-    tiles = (16, 32, 64) if workload.time == 1 else (None,)
-    one_launch = [Pallas(fused=True, step_tile=t) for t in tiles if not fused.obstacle(workload, t)]
-    return [Pallas(fused=False), *one_launch]
-
-
-def _scan_settings(workload: Workload) -> list[Pallas]:
-    settings = [Pallas(schedule="serial")]
-    if workload.time <= 32:
-        return settings
-    chunk = 32 if workload.time <= 256 else 256
-    settings += [Pallas(schedule="chunked"), Pallas(chunk=chunk), Pallas(schedule="joined")]
-    if workload.dtype != "float32" and workload.group_lanes % 256 == 0:
-        settings += [Pallas(schedule=s, mode_tile=256) for s in ("chunked", "joined")]
-    return settings
+def candidates(workload: Workload, interpret: bool = False) -> list[Backend]:
+    """Those of each back end that can run here."""
+    backends = Xla(), Associative(), Pallas(interpret=interpret), Triton()
+    return [
+        candidate
+        for backend in backends
+        if not (backend.not_installed() or backend.unsupported_device(jax.devices()[0]))
+        for candidate in backend.candidates(workload)
+        if not candidate.unsupported(workload)
+    ]
 
 
 def _attempts(workloads: Iterable[Workload], interpret: bool = False) -> Iterator[list[Attempt]]:
@@ -99,10 +77,10 @@ def _attempts(workloads: Iterable[Workload], interpret: bool = False) -> Iterato
         found, is_scan = candidates(workload, interpret), not workload.is_cell
         unchecked = [
             i
-            for i in filter(implementations.is_kernel, found)
-            if workload.variant(i) not in checked
+            for i in filter(records.is_kernel, found)
+            if records.variant(workload, i) not in checked
         ]
-        checked.update(map(workload.variant, unchecked))
+        checked.update(records.variant(workload, i) for i in unchecked)
         small = workload._replace(
             batch=70 if workload.time == 1 else 3, time=min(workload.time, _CHECKED_TOKENS)
         )

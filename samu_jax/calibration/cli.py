@@ -7,8 +7,9 @@ import typing
 from collections.abc import Iterator, Sequence
 
 from samu_jax.calibration.campaign import calibrate
-from samu_jax.ops import fused, records
-from samu_jax.ops.records import Op, Trial, Workload
+from samu_jax.ops import Pallas, Workload, records
+from samu_jax.ops.records import Trial
+from samu_jax.ops.requests import Op
 
 # As (batch, time, real states). A measured shape speaks for those within a factor of 4.
 _SCAN_SHAPES = [
@@ -86,9 +87,9 @@ def grid(
                 workload = workload._replace(groups=groups)
             if op == "rglru_cell" and width % _GATE_BLOCK == 0:
                 workload = workload._replace(groups=width // _GATE_BLOCK)
-            if not workload.is_cell or not fused.obstacle(
-                workload := workload._replace(features=width)
-            ):
+            if workload.is_cell:
+                workload = workload._replace(features=width)
+            if not Pallas(fused=True).unsupported(workload):
                 yield workload
 
 

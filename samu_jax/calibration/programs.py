@@ -9,8 +9,7 @@ from jax import Array
 
 from samu_jax import ops
 from samu_jax.cells import LinearCell, RGLRUCell, SAMUCell
-from samu_jax.ops import Implementation
-from samu_jax.ops.records import Workload
+from samu_jax.ops import Implementation, Workload
 
 Arguments = tuple[tuple, tuple, tuple]  # The operands, the flags, and the outputs' cotangents.
 

@@ -40,8 +40,10 @@ class ScanningCell(nn.RNNCellBase):
         """Takes one token: `scan` with no time axis."""
         arguments.check_axes("the input", x, "features")
         batch = jnp.shape(x)[:-1]
-        carry, ys = self._run(carry, x, batch, reset, mask, side_inputs)
-        return carry, ys[..., 0, :]
+        token = self._checked(carry, x, batch, reset, mask, side_inputs)
+        xs, reset, mask, sides = arguments.add_time_axis(token, batch)
+        new_carry, ys = self._sequence(carry, xs, reset, mask, **sides)
+        return _in_dtypes_of(carry, new_carry), ys[..., 0, :]
 
     def scan(
         self,
@@ -62,7 +64,10 @@ class ScanningCell(nn.RNNCellBase):
             **side_inputs: Further inputs of each token, such as SAMU's `selector`.
         """
         arguments.check_axes("the input", xs, "time", "features")
-        return self._run(carry, xs, jnp.shape(xs)[:-2], reset, mask, side_inputs)
+        batch = jnp.shape(xs)[:-2]
+        xs, reset, mask, sides = self._checked(carry, xs, batch, reset, mask, side_inputs)
+        new_carry, ys = self._sequence(carry, xs, reset, mask, **sides)
+        return _in_dtypes_of(carry, new_carry), ys
 
     def _sequence(
         self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None, **sides: Array
@@ -77,7 +82,7 @@ class ScanningCell(nn.RNNCellBase):
             raise TypeError(f"{type(self).__name__} takes no {min(unknown)}")
 
     @nn.nowrap
-    def _run(
+    def _checked(
         self,
         carry: Carry,
         x: Array,
@@ -85,7 +90,8 @@ class ScanningCell(nn.RNNCellBase):
         reset: Array | None,
         mask: Array | None,
         side_inputs: dict[str, Array | None],
-    ) -> tuple[Carry, Array]:
+    ) -> tuple[Array, Array | None, Array | None, dict[str, Array]]:
+        """Returns the input, the reset, the mask and the side inputs, with zeros on padding."""
         x = jnp.asarray(x)
         if jnp.iscomplexobj(x):
             raise ValueError(f"the input has dtype {x.dtype}, but must be real")
@@ -98,14 +104,12 @@ class ScanningCell(nn.RNNCellBase):
         arguments.check_carry(carry, self.initialize_carry(no_key, (*batch, x.shape[-1])), x.shape)
 
         x, sides = arguments.zero_padding(mask, (x, sides))
-        if x.ndim == len(batch) + 1:
-            x, sides, reset, mask = arguments.add_time_axis((x, sides, reset, mask), batch)
-        new_carry, ys = self._sequence(carry, x, reset, mask, **sides)
-        # A loop around the cell needs the carry to keep its dtype.
-        new_carry = jax.tree.map(
-            lambda new, old: new.astype(arguments.state_dtype(old)), new_carry, carry
-        )
-        return new_carry, ys
+        return x, reset, mask, sides
+
+
+def _in_dtypes_of(old: Carry, new: Carry) -> Carry:
+    """A loop around the cell needs the carry to keep its dtype."""
+    return jax.tree.map(lambda x, like: x.astype(arguments.state_dtype(like)), new, old)
 
 
 def keeps_scan(cell_class: type) -> bool:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from samu_jax.cells.samu import ModalCell
 from samu_jax.cells.tracers import Parameters
+from samu_jax.ops import backends
 
 
 class LRUCell(ModalCell):
@@ -58,7 +59,8 @@ class LRUCell(ModalCell):
         **sides: Array,
     ) -> tuple[Array, Array]:
         of_modes = {k: v for k, v in params.items() if k not in ("c_real", "c_imaginary", "d")}
-        carry, states = self._states(of_modes, carry, xs, reset, mask, relu=False)
+        cell = self._request(of_modes, carry, xs, reset, mask, relu=False)
+        carry, states = backends.run(self.implementation, cell)
         readout = jnp.vstack([params["c_real"], -params["c_imaginary"]]).astype(states.dtype)
         skip = lax.broadcast_to_rank(params["d"].astype(states.dtype), xs.ndim)
         ys = jnp.dot(states, readout) + skip * xs.astype(states.dtype)

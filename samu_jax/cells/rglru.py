@@ -1,30 +1,17 @@
 """Griffin's Real-Gated Linear Recurrent Unit."""
 
-import dataclasses
-from typing import Any, NamedTuple
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.typing import Dtype
-from jax import lax
-from jaxtyping import Array, Float
+from jax import Array, lax
 
-from samu_jax import ops
 from samu_jax.cells.base import LinearCell
 from samu_jax.cells.tracers import ChannelTracer, Parameters
-from samu_jax.ops import arguments, fused
-from samu_jax.ops.rglru import with_first_tokens
+from samu_jax.ops import Cell, arguments, backends
+from samu_jax.ops.equations.rglru import GATES, RGLRUCarry
 
-_GATES = "input_gate", "a_gate"
 _STARTING_RADII = (0.9, 0.999)
-
-
-class RGLRUCarry(NamedTuple):
-    """The state, and whether its segment has begun: a first token is written unscaled."""
-
-    state: Float[Array, "*batch features"]
-    started: Float[Array, "*batch"]  # 0 or 1; a float, so that `jax.grad` takes the carry.
 
 
 def _a_param_init(key: Array, shape: tuple[int, ...], dtype: Dtype) -> Array:
@@ -49,44 +36,11 @@ class _Gate(nn.Module):
         }
 
 
-def _logits(x: Array, w: Array, b: Array) -> Array:
-    by_block = x.reshape(*x.shape[:-1], *b.shape)
-    y = jnp.einsum("...hi,hij->...hj", by_block, w.astype(x.dtype)).reshape(x.shape)
-    if jax.default_backend() == "cpu":
-        # XLA moves the block axis first for this product. Without the barrier it fuses the gates'
-        # arithmetic into those transposes, and the whole cell takes twice as long.
-        y = lax.optimization_barrier(y)
-    return y + lax.broadcast_to_rank(b.astype(x.dtype).ravel(), y.ndim)
-
-
 def _columns(params: Parameters) -> Array:
     rows = [params["a_param"]]
-    for name in _GATES:
+    for name in GATES:
         rows += [lax.collapse(params[name]["w"].swapaxes(0, 1), 1), params[name]["b"].ravel()]
     return jnp.vstack(rows)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Equations:
-    implementation: ops.Implementation
-
-    def __call__(
-        self, params: Any, carry: RGLRUCarry, xs: Array, reset: Array | None, mask: Array | None
-    ) -> tuple[RGLRUCarry, Array]:
-        input_logits, a_logits = (_logits(xs, **params[name]) for name in _GATES)
-        reset = with_first_tokens(reset, mask, carry.started == 0, xs.shape[-2])
-        states, state = ops.rglru_scan(
-            xs,
-            input_logits,
-            a_logits,
-            params["a_param"],
-            carry.state,
-            reset,
-            mask,
-            self.implementation,
-        )
-        is_real = jnp.ones(xs.shape[:-1], bool) if mask is None else mask
-        return RGLRUCarry(state, jnp.where(is_real.any(axis=-1), 1, carry.started)), states
 
 
 class RGLRUCell(LinearCell):
@@ -161,7 +115,7 @@ class RGLRUCell(LinearCell):
         params: Parameters = {
             "a_param": self.param("a_param", _a_param_init, (self.features,), self.param_dtype)
         }
-        for name in _GATES:
+        for name in GATES:
             params[name] = _Gate(self.num_blocks, self.param_dtype, name=name)(self.features)
         return params
 
@@ -175,12 +129,5 @@ class RGLRUCell(LinearCell):
         mask: Array | None,
     ) -> tuple[RGLRUCarry, Array]:
         dtype = self.output_dtype(xs, params["a_param"])
-        return fused.run_cell(
-            "rglru_cell",
-            self.implementation,
-            _Equations(self.implementation),
-            (params, carry, xs.astype(dtype)),
-            (reset, mask),
-            dtype=dtype,
-            groups=self.num_blocks,
-        )
+        cell = Cell("rglru", params, carry, xs.astype(dtype), reset, mask, dtype, self.num_blocks)
+        return backends.run(self.implementation, cell)

@@ -1,7 +1,6 @@
 """SAMU, and the RTU that it becomes without its controller."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -13,10 +12,10 @@ from flax.typing import Dtype, Initializer
 from jax import Array
 
 from samu_jax.cells.base import LinearCell
-from samu_jax.cells.samu_equations import SIGNALS, SamuEquations, input_gain
 from samu_jax.cells.samu_tracer import ModalTracer
 from samu_jax.cells.tracers import Parameters
-from samu_jax.ops import arguments, fused
+from samu_jax.ops import Cell, arguments, backends
+from samu_jax.ops.equations.samu import SIGNALS, input_gain
 
 
 def _open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
@@ -113,7 +112,8 @@ class ModalCell(LinearCell):
         **sides: Array,
     ) -> tuple[Array, Array]:
         relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
-        carry, ys = self._states(params, carry, xs, reset, mask, relu, **sides)
+        cell = self._request(params, carry, xs, reset, mask, relu, **sides)
+        carry, ys = backends.run(self.implementation, cell)
         return carry, ys if relu else self._activated(ys, mask)
 
     @nn.nowrap
@@ -123,7 +123,7 @@ class ModalCell(LinearCell):
         return arguments.zero_padding(mask, self.activation_fn(ys))
 
     @nn.nowrap
-    def _states(
+    def _request(
         self,
         params: Parameters,
         carry: Array,
@@ -132,26 +132,10 @@ class ModalCell(LinearCell):
         mask: Array | None,
         relu: bool,
         selector: Array | None = None,
-    ) -> tuple[Array, Array]:
-        groups, bound = self._controller()
-        control_scale = 0.0 if bound is None else bound
-        dtype = self.output_dtype(xs, params["wx1"])
-        equations = SamuEquations(dtype, control_scale, relu, self.implementation)
-        ruled_out = None if selector is None else "the selector must be the input"
-        if not isinstance(control_scale, int | float):
-            ruled_out = "control_scale must be a Python number"
-        return fused.run_cell(
-            "samu_cell",
-            self.implementation,
-            equations if selector is None else functools.partial(equations, selector=selector),
-            (params, carry, xs),
-            (reset, mask),
-            dtype=dtype,
-            groups=groups,
-            ruled_out=ruled_out,
-            control_scale=control_scale,
-            relu=relu,
-        )
+    ) -> Cell:
+        (groups, bound), dtype = self._controller(), self.output_dtype(xs, params["wx1"])
+        scale = 0.0 if bound is None else bound
+        return Cell("samu", params, carry, xs, reset, mask, dtype, groups, selector, scale, relu)
 
 
 class RTUCell(ModalCell):

@@ -19,9 +19,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from samu_jax import ops
-from samu_jax.cells.samu_equations import SIGNALS, Coefficients, Controller, controls
 from samu_jax.cells.tracers import Parameters
-from samu_jax.ops import arguments, phase
+from samu_jax.ops import arguments
+from samu_jax.ops.equations.samu import SIGNALS, Coefficients, Controller, controls
+from samu_jax.ops.xla import phase
 
 
 class Complex(NamedTuple):

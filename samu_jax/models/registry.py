@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from samu_jax import ops
 from samu_jax.cells import LRUCell, MinGRUCell, RealTime, RGLRUCell, RTUCell, SAMUCell
 from samu_jax.models.memoryless import MemorylessCell
-from samu_jax.ops.implementations import checked
-from samu_jax.ops.records import Workload
+from samu_jax.ops import Workload, backends
+from samu_jax.ops.requests import Recurrence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class CellSpec:
             raise ValueError(f"state_size is {self.state_size}, but must be even for {self.cell}")
         self.build()  # The cell checks its own settings.
         if self.is_linear:
-            checked(self.implementation)
+            backends.resolve(self.implementation)
         elif self.implementation != "auto":
             raise ValueError(f"implementation must be 'auto' for {self.cell!r}, which has no scan")
 
@@ -104,7 +104,7 @@ class CellSpec:
 class CellEntry(NamedTuple):
     cell_class: Callable[..., nn.RNNCellBase]
     reals_per_unit: int = 1
-    recurrence: Literal["samu", "real", "rglru"] | None = None
+    recurrence: Recurrence | None = None
     settings: tuple[str, ...] = ()
     input_is_state_sized: bool = False
 

@@ -1,5 +1,7 @@
 """The recurrences as pure functions.
 
+Each checks its arguments, packs them into a `Scan`, and hands that to a back end.
+
 Axis names, here and in the cells:
 
     *batch    any number of leading axes, or none
@@ -10,16 +12,26 @@ Axis names, here and in the cells:
 """
 
 from samu_jax.ops.across_devices import sharded_samu_scan
-from samu_jax.ops.dispatch import resolve_implementation
-from samu_jax.ops.implementations import IMPLEMENTATIONS, Implementation, Pallas
+from samu_jax.ops.backends import (
+    IMPLEMENTATIONS,
+    Backend,
+    Implementation,
+    Pallas,
+    resolve_implementation,
+)
 from samu_jax.ops.real import real_scan, real_step
+from samu_jax.ops.requests import Cell, Scan, Workload
 from samu_jax.ops.rglru import rglru_scan, rglru_step
 from samu_jax.ops.samu import samu_scan, samu_step
 
 __all__ = [
     "IMPLEMENTATIONS",
+    "Backend",
+    "Cell",
     "Implementation",
     "Pallas",
+    "Scan",
+    "Workload",
     "real_scan",
     "real_step",
     "resolve_implementation",

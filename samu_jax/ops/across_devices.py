@@ -4,9 +4,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from samu_jax.ops import arguments, phase
-from samu_jax.ops.implementations import Implementation
+from samu_jax.ops import arguments
+from samu_jax.ops.backends import Implementation
 from samu_jax.ops.samu import samu_scan
+from samu_jax.ops.xla import phase
+from samu_jax.ops.xla.rotation import Modes, Segment
 
 
 def sharded_samu_scan(
@@ -54,31 +56,16 @@ def sharded_samu_scan(
         arguments.check_shape("the state", initial_state, q.shape, "(the write's, less time)")
         state += jnp.asarray(initial_state, q.dtype)
 
+    groups = rate.shape[-1]
+    modes = Modes.grouped(nu.astype(q.dtype), theta.astype(q.dtype), groups)
+
     def cross(state: Array, summary: Array) -> tuple[Array, Array]:
-        groups = rate.shape[-1]
+        """The state after a stretch is `P state + q`."""
         cuts = 1, 1 + groups, 1 + 2 * groups, 2 + 2 * groups
-        return _after(state, nu, theta, *jnp.split(summary, cuts, axis=-1)), state
+        *sums, resets, q = jnp.split(summary, cuts, axis=-1)
+        stretch = Segment(*(x.reshape(-1, 1, 1, x.shape[-1], 1) for x in sums))
+        kept = jnp.where(resets > 0, 0, state).reshape(-1, 1, 2, nu.size)
+        return modes.run_multiplier(stretch).apply(kept).reshape(q.shape) + q, state
 
     final, entries = lax.scan(cross, state, summaries)
     return samu_scan(*operands, entries[index], reset, mask, implementation)[0], final
-
-
-def _after(
-    state: Array,
-    nu: Array,
-    theta: Array,
-    length: Array,
-    rate: Array,
-    shift: Array,
-    resets: Array,
-    q: Array,
-) -> Array:
-    """The state after a stretch, `P state + q`."""
-    nu, theta = (lax.broadcast_to_rank(x.astype(q.dtype), q.ndim) for x in (nu, theta))
-    rate, shift = (jnp.repeat(x, nu.size // x.shape[-1], axis=-1) for x in (rate, shift))
-    # The exact C theta is found in integers, so its derivative has to be supplied.
-    length, fixed = lax.stop_gradient((length, theta))
-    angle = phase.multiple(length, fixed) + length * (theta - fixed) + shift
-    cos, sin = (jnp.exp(-nu * rate) * f(angle) for f in (jnp.cos, jnp.sin))
-    real, imaginary = jnp.split(jnp.where(resets > 0, 0, state), 2, axis=-1)
-    return q + jnp.concatenate([cos * real - sin * imaginary, sin * real + cos * imaginary], -1)

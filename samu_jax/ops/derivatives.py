@@ -11,15 +11,12 @@ from jax.interpreters import ad, batching, mlir
 Program = Callable[[Any, Any], Any]  # Of differentiable operands, and of flags.
 
 
-def unless_differentiated(inference: Program, training: Program) -> Program:
+def unless_differentiated(
+    inference: Callable[..., Any], training: Callable[..., Any]
+) -> Callable[..., Any]:
     """Runs `inference`; under any derivative, `training` runs in its place."""
-    program = jax.custom_jvp(lambda operands, flags: inference(operands, flags))
-
-    @program.defjvp
-    def differentiate(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-        operands, flags = primals
-        return jax.jvp(lambda x: training(x, flags), (operands,), tangents[:1])
-
+    program = jax.custom_jvp(lambda *arguments: inference(*arguments))
+    program.defjvp(lambda primals, tangents: jax.jvp(training, primals, tangents))
     return program
 
 

@@ -1,14 +1,11 @@
 """The real diagonal recurrence, on which RG-LRU runs."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from samu_jax.ops import arguments, associative, dispatch, linear, reference, sequential
-from samu_jax.ops.decay import Channels
-from samu_jax.ops.implementations import Implementation, is_kernel, kernel_backend
+from samu_jax.ops import arguments, backends
+from samu_jax.ops.backends import Implementation
+from samu_jax.ops.requests import Scan
 
 
 def real_scan(
@@ -41,9 +38,9 @@ def real_scan(
     write, decay = jnp.asarray(write), jnp.asarray(decay)
     arguments.check_axes("write", write, "time", "width")
     _check_operands(write, decay)
-    return dispatch.scan(
-        "real", _real_scan, implementation, (write, decay), (), initial_state, reset, mask
-    )
+    flags = arguments.token_flags(reset, mask, write.shape[:-1])
+    state = arguments.starting_state(initial_state, write, decay)
+    return backends.run(implementation, Scan("real", (write, decay), (), state, *flags))
 
 
 def real_step(
@@ -69,29 +66,3 @@ def _check_operands(write: Array, decay: Array) -> None:
     arguments.check_real_float("write", write)
     arguments.check_real_float("decay", decay)
     arguments.check_shape("decay", decay, write.shape, "to match write")
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@jax.named_scope("real_scan")
-def _real_scan(
-    implementation: Implementation,
-    write: Array,
-    decay: Array,
-    state: Array,
-    reset: Array | None,
-    mask: Array | None,
-) -> tuple[Array, Array]:
-    if is_kernel(implementation):
-        import samu_kernels
-
-        backend = kernel_backend(implementation)
-        return samu_kernels.real_scan(backend, write, decay, state, reset, mask)
-
-    real_write = arguments.zero_padding(mask, write).astype(state.dtype)
-    decay = (decay if mask is None else arguments.select(mask, decay, 1)).astype(state.dtype)
-    if implementation == "reference":
-        states = reference.real_scan(real_write, decay, state, reset, mask)
-    else:
-        solver = sequential.SOLVER if implementation == "xla" else associative.SOLVER
-        states = linear.scan(solver, Channels(), decay, real_write, state, reset)
-    return arguments.zero_padding(mask, states).astype(write.dtype), states[:, -1]

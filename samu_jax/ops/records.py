@@ -17,8 +17,12 @@ from typing import Any, Literal, NamedTuple
 import filelock
 import jax
 
-from samu_jax.ops import implementations
-from samu_jax.ops.implementations import Implementation, Pallas, is_kernel
+from samu_jax.ops.backends.associative import Associative
+from samu_jax.ops.backends.base import Backend, Kernels
+from samu_jax.ops.backends.pallas import Pallas
+from samu_jax.ops.backends.triton import Triton
+from samu_jax.ops.backends.xla import Xla
+from samu_jax.ops.requests import Workload
 from samu_jax.paths import user_path
 
 SHIPPED = Path(__file__).with_name("calibrated")
@@ -26,36 +30,20 @@ SHIPPED = Path(__file__).with_name("calibrated")
 _FARTHEST = 4  # The factor by which a shape may differ from the measured one that speaks for it.
 _MOST_ELEMENTS = 2**30  # The kernels refuse an array twice this size, which packing could make.
 
-Op = Literal["samu", "real", "rglru", "samu_cell", "rglru_cell"]
+_BACKENDS = {kind.__name__: kind for kind in (Xla, Associative, Pallas, Triton)}
 
 _logger = logging.getLogger("samu_jax")
 
 
-class Workload(NamedTuple):
-    """A scan, or a whole cell whose shapes suit the one-launch kernels."""
+def variant(workload: Workload, backend: Backend) -> tuple[Any, ...]:
+    """Workloads with the same variant run the same kernels, but for their sizes."""
+    tile = (backend.mode_tile or 128) if isinstance(backend, Pallas) else 32
+    is_packed = is_kernel(backend) and not workload.is_cell and workload.group_lanes % tile != 0
+    return workload.op, workload.dtype, workload.time == 1, is_packed, backend
 
-    op: Op
-    dtype: str  # Of the write, or of the input
-    batch: int
-    time: int
-    width: int  # Real states
-    groups: int = 1  # SAMU's controllers, or the blocks of an RG-LRU cell's gates
-    features: int = 0  # Of a cell's input
 
-    @property
-    def is_cell(self) -> bool:
-        return self.op.endswith("_cell")
-
-    @property
-    def group_lanes(self) -> int:
-        """The modes or channels of a group, or of a gate's block."""
-        return self.width // self.groups // (2 if self.op.startswith("samu") else 1)
-
-    def variant(self, implementation: Implementation) -> tuple[Any, ...]:
-        """Workloads with the same variant run the same kernels, but for their sizes."""
-        tile = (implementation.mode_tile or 128) if isinstance(implementation, Pallas) else 32
-        is_packed = is_kernel(implementation) and not self.is_cell and self.group_lanes % tile != 0
-        return self.op, self.dtype, self.time == 1, is_packed, implementation
+def is_kernel(backend: Backend) -> bool:
+    return isinstance(backend, Kernels)
 
 
 class Trial(NamedTuple):
@@ -64,7 +52,7 @@ class Trial(NamedTuple):
     workload: Workload
     training: bool  # Forward and backward
     flags: bool  # With resets and padding. Such a run is a check, and is not timed.
-    implementation: Implementation
+    implementation: Backend
     # "unavailable" is a candidate that didn't compile or didn't fit, which shows no fault.
     outcome: Literal["right", "wrong", "crashed", "unavailable"]
     microseconds: float | None = None
@@ -72,7 +60,7 @@ class Trial(NamedTuple):
     detail: str = ""
 
 
-def fastest(workload: Workload, training: bool) -> Implementation | None:
+def fastest(workload: Workload, training: bool) -> Backend | None:
     """The winner for this workload on this machine's GPU, or None if no record covers it."""
     if not can_calibrate():
         return None
@@ -82,7 +70,7 @@ def fastest(workload: Workload, training: bool) -> Implementation | None:
     return winner(trials, workload, training)
 
 
-def winner(trials: Sequence[Trial], workload: Workload, training: bool) -> Implementation | None:
+def winner(trials: Sequence[Trial], workload: Workload, training: bool) -> Backend | None:
     """The fastest of the trusted implementations, on the nearest workload that was timed."""
     if workload.batch * workload.time * workload.width >= _MOST_ELEMENTS:
         return None
@@ -90,18 +78,18 @@ def winner(trials: Sequence[Trial], workload: Workload, training: bool) -> Imple
         (t.workload.op, t.implementation) for t in trials if t.outcome in ("wrong", "crashed")
     }
     checked = {
-        t.workload.variant(t.implementation)
+        variant(t.workload, t.implementation)
         for t in trials
         if t.flags and t.outcome == "right" and t.training >= training
     }
 
     def is_trusted(trial: Trial) -> bool:
-        variant = workload.variant(trial.implementation)
-        is_sound = variant in checked and (workload.op, trial.implementation) not in faulty
+        wanted = variant(workload, trial.implementation)
+        is_sound = wanted in checked and (workload.op, trial.implementation) not in faulty
         return (
-            trial.workload.variant(trial.implementation) == variant
+            variant(trial.workload, trial.implementation) == wanted
             and (is_sound or not is_kernel(trial.implementation))
-            and implementations.is_installed(trial.implementation)
+            and not trial.implementation.not_installed()
         )
 
     timed = [t for t in trials if t.microseconds and t.training == training and is_trusted(t)]
@@ -121,7 +109,7 @@ def can_calibrate() -> bool:
     is_nvidia = (
         jax.default_backend() == "gpu" and "cuda" in jax.devices()[0].client.platform_version
     )
-    return is_nvidia and implementations.jax_has_kernels()
+    return is_nvidia and not Pallas().not_installed()
 
 
 def path() -> Path:
@@ -156,9 +144,8 @@ def _merged(old: Iterable[Trial], new: Iterable[Trial]) -> tuple[Trial, ...]:
 
 
 def _to_json(trial: Trial) -> dict[str, Any]:
-    implementation: Any = trial.implementation
-    if isinstance(implementation, Pallas):
-        implementation = dataclasses.asdict(implementation)
+    backend: Any = trial.implementation
+    implementation = [type(backend).__name__, dataclasses.asdict(backend)]
     return trial._asdict() | {
         "workload": trial.workload._asdict(),
         "implementation": implementation,
@@ -169,8 +156,8 @@ def _read(file: Path) -> list[Trial]:
     def parse(
         workload: dict[str, Any], implementation: Any, microseconds: Any, **rest: Any
     ) -> Trial:
-        if implementation not in implementations.IMPLEMENTATIONS:
-            implementation = Pallas(**implementation)
+        kind, settings = implementation
+        implementation = _BACKENDS[kind](**settings)
         time = None if microseconds is None else float(microseconds)
         return Trial(Workload(**workload), implementation=implementation, microseconds=time, **rest)
 
@@ -178,7 +165,7 @@ def _read(file: Path) -> list[Trial]:
         return [parse(**entry) for entry in json.loads(file.read_bytes())]
     except (FileNotFoundError, NotADirectoryError):
         return []
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, KeyError) as error:
         _logger.warning("Ignoring the calibration record %s: %s", file, error)
         return []
 

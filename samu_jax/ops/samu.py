@@ -1,14 +1,11 @@
 """SAMU's recurrence: complex modes whose decay and phase a few controllers steer."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from samu_jax.ops import arguments, associative, dispatch, linear, reference, sequential
-from samu_jax.ops.implementations import Implementation, is_kernel, kernel_backend
-from samu_jax.ops.rotation import Modes, Segment
+from samu_jax.ops import arguments, backends
+from samu_jax.ops.backends import Implementation
+from samu_jax.ops.equations import samu
 
 
 def samu_scan(
@@ -52,10 +49,9 @@ def samu_scan(
     write, eta, delta, nu, theta = map(jnp.asarray, (write, eta, delta, nu, theta))
     arguments.check_axes("write", write, "time", "2 * modes")
     _check_operands(write, eta, delta, nu, theta)
-    per_token, modes, groups = (write, eta, delta), (nu, theta), eta.shape[-1]
-    return dispatch.scan(
-        "samu", _samu_scan, implementation, per_token, modes, initial_state, reset, mask, groups
-    )
+    flags = arguments.token_flags(reset, mask, write.shape[:-1])
+    scan = samu.scan(write, eta, delta, nu, theta, initial_state, *flags)
+    return backends.run(implementation, scan)
 
 
 def samu_step(
@@ -97,36 +93,3 @@ def _check_operands(write: Array, eta: Array, delta: Array, nu: Array, theta: Ar
         raise ValueError(
             f"eta has shape {eta.shape}, but its groups must divide the modes, of shape {nu.shape}"
         )
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@jax.named_scope("samu_scan")
-def _samu_scan(
-    implementation: Implementation,
-    write: Array,
-    eta: Array,
-    delta: Array,
-    nu: Array,
-    theta: Array,
-    state: Array,
-    reset: Array | None,
-    mask: Array | None,
-) -> tuple[Array, Array]:
-    nu, theta, eta, delta = (x.astype(state.dtype) for x in (nu, theta, eta, delta))
-    eta, delta = arguments.zero_padding(mask, eta), arguments.zero_padding(mask, delta)
-
-    if is_kernel(implementation):
-        import samu_kernels
-
-        backend = kernel_backend(implementation)
-        return samu_kernels.samu_scan(backend, write, eta, delta, nu, theta, state, reset, mask)
-
-    real_write = arguments.zero_padding(mask, write).astype(state.dtype)
-    if implementation == "reference":
-        states = reference.samu_scan(real_write, eta, delta, nu, theta, state, reset, mask)
-    else:
-        solver = sequential.SOLVER if implementation == "xla" else associative.SOLVER
-        modes, tokens = Modes.grouped(nu, theta, eta.shape[-1]), Segment.of_tokens(eta, delta, mask)
-        real_write, state = (x.reshape(*x.shape[:-1], 2, -1) for x in (real_write, state))
-        states = linear.scan(solver, modes, tokens, real_write, state, reset).reshape(write.shape)
-    return arguments.zero_padding(mask, states).astype(write.dtype), states[:, -1]

@@ -1,5 +1,6 @@
 """Data parallelism: under a mesh whose one axis is "batch", each device scans its own rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from samu_jax.ops.implementations import Implementation, Pallas
+from samu_jax.ops.requests import map_batched
 
 BATCH_AXIS = "batch"
 
@@ -22,12 +23,6 @@ def is_split(batch: int) -> bool:
     return batch_shards() > 1 and batch % batch_shards() == 0
 
 
-def check_can_split(implementation: Implementation, batch: int) -> None:
-    # Each device checks the interpreter's shared memory while the others are still using it.
-    if isinstance(implementation, Pallas) and implementation.interpret and is_split(batch):
-        raise ValueError("JAX's GPU interpreter runs on one device, but this batch is sharded")
-
-
 def split_batch(tree: Any, axis: int = 0) -> Any:
     """Spreads this axis of each array over the devices."""
     if batch_shards() == 1:
@@ -40,18 +35,19 @@ def replicate(tree: Any) -> Any:
     return tree if batch_shards() == 1 else lax.with_sharding_constraint(tree, PartitionSpec())
 
 
-def on_each_shard(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -> Any:
-    """`function(rows, shared)`, where `rows` and the result lead with the batch axis.
+def on_each_shard(method: Callable[[Any], Any], request: Any) -> Any:
+    """`method(request)`, on each device's rows of a scan or cell.
 
     XLA cannot partition a kernel, and would gather the whole batch for it.
     """
-    if not is_split(jax.tree.leaves(rows)[0].shape[0]):
-        return function(rows, shared)
-    split = PartitionSpec(BATCH_AXIS)
+    request, split = dataclasses.replace(request, is_shard=True), PartitionSpec(BATCH_AXIS)
+    specs = map_batched(lambda _: split, jax.tree.map(lambda _: PartitionSpec(), request))
+    # Flat, since `jit` can't hash a cell whose `control_scale` is an array.
+    leaves, tree = jax.tree.flatten(request)
     mapped = jax.shard_map(
-        function,
-        in_specs=(split, PartitionSpec()),
+        lambda *leaves: method(jax.tree.unflatten(tree, leaves)),
+        in_specs=tuple(jax.tree.leaves(specs)),
         out_specs=split,
         check_vma=False,  # A kernel's outputs don't say over which axes they vary.
     )
-    return jax.jit(mapped)(rows, shared)
+    return jax.jit(mapped)(*leaves)

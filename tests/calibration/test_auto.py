@@ -12,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from samu_jax import SAMUCell, ops
 from samu_jax.calibration import Trial, Workload
 from samu_jax.ops import Pallas, derivatives
+from samu_jax.ops.backends import Associative, Xla
 from samu_jax.ops.records import winner
 
 MEASURED = Workload("samu", "bfloat16", 8, 2048, 1024)
@@ -23,7 +24,7 @@ def trials(workload, times, training=True):
     return checks + [Trial(workload, training, False, i, "right", t) for i, t in times.items()]
 
 
-RECORD = trials(MEASURED, {"associative": 900, SERIAL: 200, JOINED: 80})
+RECORD = trials(MEASURED, {Associative(): 900, SERIAL: 200, JOINED: 80})
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ RECORD = trials(MEASURED, {"associative": 900, SERIAL: 200, JOINED: 80})
         ({"batch": 64}, None),
         ({"dtype": "float32"}, None),
         ({"op": "rglru"}, None),
-        ({"groups": 8}, "associative"),  # The kernels would run in another layout.
+        ({"groups": 8}, Associative()),  # The kernels would run in another layout.
     ],
 )
 def test_a_record_speaks_only_for_similar_workloads(changes, expected):
@@ -44,9 +45,9 @@ def test_a_record_speaks_only_for_similar_workloads(changes, expected):
 
 
 def test_the_nearest_workload_decides_and_not_the_shortest_time():
-    small = trials(MEASURED._replace(time=1024), {"xla": 5, JOINED: 6})
+    small = trials(MEASURED._replace(time=1024), {Xla(): 5, JOINED: 6})
     assert winner(RECORD + small, MEASURED._replace(time=1900), True) == JOINED
-    assert winner(RECORD + small, MEASURED._replace(time=1100), True) == "xla"
+    assert winner(RECORD + small, MEASURED._replace(time=1100), True) == Xla()
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_a_kernel_that_failed_on_any_shape_is_never_picked(outcome, expected):
 
 
 def test_a_fault_in_xla_elsewhere_costs_no_kernel_its_place():
-    elsewhere = Trial(MEASURED._replace(time=16), False, False, "associative", "crashed")
+    elsewhere = Trial(MEASURED._replace(time=16), False, False, Associative(), "crashed")
     assert winner([*RECORD, elsewhere], MEASURED, True) == JOINED
 
 
@@ -74,14 +75,14 @@ def test_a_symbolic_batch_is_left_to_xla(record):
 
 
 def test_a_kernel_must_be_checked_with_flags_and_timed_beside_xla():
-    assert winner([t for t in RECORD if not t.flags], MEASURED, True) == "associative"
+    assert winner([t for t in RECORD if not t.flags], MEASURED, True) == Associative()
     assert winner(trials(MEASURED, {JOINED: 80}), MEASURED, True) is None
     assert winner(RECORD, MEASURED, training=False) is None
 
 
 def test_a_scan_that_the_kernels_would_refuse_is_left_to_xla():
     large = MEASURED._replace(batch=256)
-    record = trials(large, {"xla": 2, SERIAL: 1})
+    record = trials(large, {Xla(): 2, SERIAL: 1})
     assert winner(record, large, True) == SERIAL
     assert winner(record, large._replace(batch=1024), True) is None
 
@@ -123,8 +124,8 @@ def test_with_no_record_the_command_is_suggested_once(record, caplog):
 @pytest.mark.slow_kernel
 def test_auto_runs_the_winner_for_inference_or_for_training(record):
     workload = Workload("samu", "float32", 4, 24, 256)
-    record.save(trials(workload, {"xla": 9, SERIAL: 1}, training=False))
-    record.save(trials(workload, {"xla": 9, SERIAL: 2, Pallas(chunk=8): 1}))
+    record.save(trials(workload, {Xla(): 9, SERIAL: 1}, training=False))
+    record.save(trials(workload, {Xla(): 9, SERIAL: 2, Pallas(chunk=8): 1}))
     problem = random_problem("samu", 4, 24, 128, resets=0.1, padding=0.1)
     train = functools.partial(solve, "samu", "auto")
 
@@ -152,7 +153,7 @@ def test_auto_decodes_in_one_launch_only_where_that_won(record):
     arguments = jax.eval_shape(cell.init, jax.random.key(0), carry, x), carry, x
     workload = Workload("samu_cell", "bfloat16", 2, 1, 128, 1, 128)
     for xla_time, expected in [(1, []), (3, ["samu_step"])]:
-        record.save(trials(workload, {"xla": xla_time, Pallas(fused=True): 2}, training=False))
+        record.save(trials(workload, {Xla(): xla_time, Pallas(fused=True): 2}, training=False))
         assert kernels_launched_by(lambda *x: cell.apply(*x), *arguments) == expected
 
 

@@ -14,6 +14,7 @@ from samu_jax import calibration, ops
 from samu_jax.calibration import Workload, campaign, cli, timing, workers
 from samu_jax.calibration.attempts import Attempt
 from samu_jax.ops import Pallas
+from samu_jax.ops.backends import Associative, Xla
 
 SMALL = Workload("real", "float32", 2, 5, 4)
 
@@ -79,14 +80,14 @@ def test_a_candidate_is_timed_only_if_it_matches_the_reference(monkeypatch, faul
     right = ops.real_scan
 
     def faulty(write, *operands, implementation, **flags):
-        if implementation == "xla" and fault == "a gradient":
+        if implementation == Xla() and fault == "a gradient":
             write = 1.01 * write - jax.lax.stop_gradient(0.01 * write)
-        elif implementation == "xla" and fault:
+        elif implementation == Xla() and fault:
             write = write.at[1, 2, 3].add(0.05 if fault == "a value" else jnp.nan)
         return right(write, *operands, implementation=implementation, **flags)
 
     monkeypatch.setattr(ops, "real_scan", faulty)
-    trial = Attempt(SMALL, True, False, "xla").prepare()()
+    trial = Attempt(SMALL, True, False, Xla()).prepare()()
     assert (trial.outcome, bool(trial.microseconds)) == (
         ("wrong", False) if fault else ("right", True)
     )
@@ -99,7 +100,7 @@ def test_a_calls_time_is_the_sum_of_its_kernels_and_the_median_call_counts():
 
 def test_a_profiler_that_fails_blames_no_candidate(monkeypatch):
     monkeypatch.setattr(timing, "measure", lambda *_: timing.from_kernel_times([], calls=9))
-    trial = Attempt(SMALL, True, False, "xla").prepare()()
+    trial = Attempt(SMALL, True, False, Xla()).prepare()()
     assert (trial.outcome, trial.detail) == (
         "unavailable",
         "the profiler saw 0 launches in 9 calls",
@@ -147,8 +148,8 @@ def test_each_kernel_is_checked_with_flags_once_for_each_layout():
 def test_a_workload_is_calibrated_once(record, monkeypatch):
     calibration.calibrate_if_new([SMALL])
     found = {(t.training, t.implementation, t.outcome) for t in record.load()}
-    assert found == {(mode, i, "right") for mode in (False, True) for i in ("xla", "associative")}
-    assert record.fastest(SMALL, True) in ("xla", "associative")
+    assert found == {(mode, i, "right") for mode in (False, True) for i in (Xla(), Associative())}
+    assert record.fastest(SMALL, True) in (Xla(), Associative())
     monkeypatch.setattr(workers, "run_apart", pytest.fail)
     calibration.calibrate_if_new([SMALL])
 

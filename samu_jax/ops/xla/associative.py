@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.ops import sequential
-from samu_jax.ops.linear import (
+from samu_jax.ops.xla import sequential
+from samu_jax.ops.xla.linear import (
     Adjoint,
     Multiplier,
     Recurrence,

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.ops import phase
 from samu_jax.ops.arguments import zero_padding
-from samu_jax.ops.linear import pad_time
+from samu_jax.ops.xla import phase
+from samu_jax.ops.xla.linear import pad_time
 
 
 class Segment(NamedTuple):

@@ -28,7 +28,9 @@ def multiple(count: Array, angle: Array) -> Array:
     """
     if angle.dtype == jnp.float64:
         return count * angle
-    high = lax.reduce_precision(angle, exponent_bits=8, mantissa_bits=11)
-    parts = high * _PER_TURN_HIGH, (angle - high) * _PER_TURN_HIGH, angle * _PER_TURN_LOW
+    fixed = lax.stop_gradient(angle)
+    high = lax.reduce_precision(fixed, exponent_bits=8, mantissa_bits=11)
+    parts = high * _PER_TURN_HIGH, (fixed - high) * _PER_TURN_HIGH, fixed * _PER_TURN_LOW
     fraction = sum(jnp.round((x - jnp.round(x)) * 2.0**32).astype(jnp.int32) for x in parts)
-    return (count.astype(jnp.int32) * fraction).astype(angle.dtype) * (_TURN / 2**32)
+    exact = (count.astype(jnp.int32) * fraction).astype(angle.dtype) * (_TURN / 2**32)
+    return exact + count * (angle - fixed)  # A zero, with the derivative that integers lack

@@ -1,17 +1,15 @@
 """SAMU's equations, from its parameter tree to its states."""
 
-import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax.typing import Dtype
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from samu_jax import ops
-from samu_jax.cells.tracers import Parameters
 from samu_jax.ops import arguments
+from samu_jax.ops.requests import Cell, Scan
 
 SIGNALS = "radial", "phase"
 
@@ -46,7 +44,7 @@ class Coefficients(NamedTuple):
     controller: Controller | None
 
     @classmethod
-    def of(cls, params: Parameters, control_scale: float, dtype: Dtype) -> "Coefficients":
+    def of(cls, params: dict[str, Any], control_scale: float, dtype: DTypeLike) -> "Coefficients":
         nu, theta = (jnp.exp(params[name].astype(dtype)) for name in ("nu_log", "theta_log"))
         learned = params.get("gamma_log")
         gamma = input_gain(nu) if learned is None else jnp.exp(learned.astype(dtype))
@@ -84,27 +82,30 @@ def input_gain(nu: Array) -> Array:
     return jnp.sqrt(-jnp.expm1(-2 * nu)) + 1e-8  # 1 - exp(-2 nu) is 0 at nu = 1e-8.
 
 
-@dataclasses.dataclass(frozen=True)
-class SamuEquations:
-    dtype: Dtype
-    control_scale: float
-    relu: bool
-    implementation: ops.Implementation
+def scan_of(cell: Cell) -> Scan:
+    wide = arguments.state_dtype(cell.dtype, cell.params["nu_log"])
+    modes = Coefficients.of(cell.params, cell.control_scale, wide)
+    write = modes.write(cell.xs.astype(cell.dtype))
+    eta, delta = modes.controls(cell.xs if cell.selector is None else cell.selector)
+    return scan(write, eta, delta, modes.nu, modes.theta, cell.carry, cell.reset, cell.mask)
 
-    def __call__(
-        self,
-        params: Parameters,
-        state: Array,
-        xs: Array,
-        reset: Array | None,
-        mask: Array | None,
-        selector: Array | None = None,
-    ) -> tuple[Array, Array]:
-        wide = arguments.state_dtype(self.dtype, params["nu_log"])
-        cell = Coefficients.of(params, self.control_scale, wide)
-        write = cell.write(xs.astype(self.dtype))
-        eta, delta = cell.controls(xs if selector is None else selector)
-        states, state = ops.samu_scan(
-            write, eta, delta, cell.nu, cell.theta, state, reset, mask, self.implementation
-        )
-        return state, jax.nn.relu(states) if self.relu else states
+
+def results(cell: Cell, states: Array, final: Array) -> tuple[Array, Array]:
+    return final, jax.nn.relu(states) if cell.relu else states
+
+
+def scan(
+    write: Array,
+    eta: Array,
+    delta: Array,
+    nu: Array,
+    theta: Array,
+    state: Array | None,
+    reset: Array | None,
+    mask: Array | None,
+) -> Scan:
+    """All but the write take the state's dtype, and the controls are zero on padding."""
+    state = arguments.starting_state(state, write, eta, delta, nu, theta)
+    eta, delta, nu, theta = (x.astype(state.dtype) for x in (eta, delta, nu, theta))
+    tokens = write, *arguments.zero_padding(mask, (eta, delta))
+    return Scan("samu", tokens, (nu, theta), state, reset, mask)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from samu_jax.ops.linear import pad_time
+from samu_jax.ops.xla.linear import pad_time
 
 
 class Decay(NamedTuple):

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.ops.linear import (
+from samu_jax.ops.xla.linear import (
     Adjoint,
     Multiplier,
     Recurrence,

@@ -1,0 +1,16 @@
+"""The `associative` back end: `xla`'s recurrences, parallel in time."""
+
+import dataclasses
+
+from samu_jax.ops.backends.base import Backend
+from samu_jax.ops.backends.xla import Xla
+from samu_jax.ops.requests import Workload
+from samu_jax.ops.xla import associative
+
+
+@dataclasses.dataclass(frozen=True)
+class Associative(Xla):
+    solver = associative.SOLVER
+
+    def candidates(self, workload: Workload) -> list[Backend]:
+        return [self] if workload.time > 1 else []

@@ -1,0 +1,36 @@
+"""The `triton` back end: the Triton kernels of `samu_kernels`, imported on first use."""
+
+import dataclasses
+import importlib.util
+from typing import Any
+
+import jax
+from jax import Array
+
+from samu_jax.ops.backends.base import Backend, Kernels, compute_capability, jitted
+from samu_jax.ops.requests import Scan, Workload
+
+
+@dataclasses.dataclass(frozen=True)
+class Triton(Kernels):
+    @jitted
+    def scan(self, scan: Scan) -> tuple[Array, Array]:
+        import samu_kernels.triton
+
+        settings = samu_kernels.triton.Triton()
+        kernels = getattr(samu_kernels, f"{scan.recurrence}_scan")
+        with jax.named_scope(f"{scan.recurrence}_scan"):
+            return kernels(settings, *scan.tokens, *scan.shared, scan.state, scan.reset, scan.mask)
+
+    def unsupported_device(self, device: Any) -> str | None:
+        if compute_capability(device):
+            return None
+        return f"needs an NVIDIA GPU, but JAX's device is {device.device_kind!r}"
+
+    def not_installed(self) -> str | None:
+        if importlib.util.find_spec("jax_triton"):
+            return super().not_installed()
+        return super().not_installed() or "needs the extra: pip install 'samu-jax[triton]'"
+
+    def candidates(self, workload: Workload) -> list[Backend]:
+        return [] if workload.is_cell else [self]
