@@ -82,6 +82,13 @@ def test_small_steps_and_a_short_prefill():
         (functools.partial(SAMUCell, 32, control_scale=1.0), (1, 1, 256), False, None),
         (functools.partial(SAMUCell, 96, 3, activation_fn=None), (70, 1, 128), True, 32),
         (functools.partial(SAMUCell, 64, gamma="learned"), (9, 1, 1152), True, 64),
+        pytest.param(
+            functools.partial(SAMUCell, 16, control_scale=1.0),
+            (2, 1, 3584),
+            False,
+            None,
+            id="the directions in two spans",
+        ),
         (functools.partial(RTUCell, 16, activation_fn=jnp.tanh), (5, 1, 128), True, None),
         (functools.partial(RGLRUCell, 128), (1, 1, 128), False, None),
         (functools.partial(RGLRUCell, 192, 3), (70, 1, 192), True, 32),
@@ -147,6 +154,21 @@ def test_float32_parameters_and_extreme_ones(interpret, cell):
     state = cell.state_of(scan(cell, {"params": p}, carry, xs, {})[0])
     size = abs(expected).max(0, keepdims=True)
     assert_close(np.asarray(state) / size, expected / size)
+
+
+@EVERYWHERE
+def test_the_controller_sees_the_last_bits_of_its_directions(interpret):
+    settings = Pallas(fused=True, interpret=interpret)
+    cell = SAMUCell(16, control_scale=1.0, dtype=jnp.bfloat16, implementation=settings)
+    params, carry, xs, _ = setting(cell, 1, 1, 128)
+    p = params["params"]
+    p["wx1"][:] = p["wx2"][:] = xs[:] = 0
+    # All cancels but a bit that two bfloat16 numbers could not hold.
+    xs[0, 0, :2] = 2.0**20, -(2.0**20)
+    for name in ("radial_direction", "phase_direction"):
+        p[name][:2, 0] = 1 + 2**-8 + 2**-19, 1 + 2**-8
+    expected = oracle.samu_cell(p, oracle.f64(xs), None, 1.0, initial=carry)[1]
+    assert_close(scan(cell, params, carry, xs, {})[0], expected)
 
 
 @EVERYWHERE

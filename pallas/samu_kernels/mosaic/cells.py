@@ -15,7 +15,8 @@ from samu_kernels.backend import token_kinds
 from samu_kernels.batching import call_batched
 from samu_kernels.mosaic import decode, prefill
 from samu_kernels.mosaic.launch import MULTIPROCESSORS
-from samu_kernels.mosaic.projection import ROWS, Controller, SamuParameters
+from samu_kernels.mosaic.projection import ROWS
+from samu_kernels.mosaic.steering import Controller, SamuParameters
 
 
 def samu_cell(

@@ -15,11 +15,10 @@ from jax.experimental import pallas as pl
 from samu_kernels.backend import CONTINUE, PADDING, RESET, like
 from samu_kernels.mosaic import arithmetic, projection
 from samu_kernels.mosaic.launch import Ref, launch
-from samu_kernels.mosaic.projection import BY_COLUMN, BY_ROW, MATRIX, ROWS, SamuParameters
+from samu_kernels.mosaic.projection import BY_ROW, MATRIX, ROWS
 from samu_kernels.mosaic.recurrences import Kind, Rglru, Samu
+from samu_kernels.mosaic.steering import SamuParameters, mode_constants, project_and_steer
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
-
-_PRODUCT_BYTES = 128 * 1024  # The widest tiles of the state and the output take 80 KiB more.
 
 
 def samu_step(
@@ -45,22 +44,23 @@ def samu_step(
             return [_tile(ref, row, first_mode + offset, tile) for offset in (0, modes)]
 
         def products() -> tuple:
-            constants = projection.mode_constants(parameters, own, BY_COLUMN)
-            return constants, *projection.project_and_steer(
+            layout = projection.one_each(tile)
+            return project_and_steer(
                 x,
                 row,
                 parameters,
                 own,
                 control_scale,
-                shared_bytes=_PRODUCT_BYTES,
+                lambda: projection.by_column(mode_constants(parameters, own, layout)),
+                shared_bytes=_product_bytes(tile),
                 interpret=interpret,
             )
 
         def update(_: Array, carry: tuple, inputs: Any, outputs: Any) -> tuple:
             (state, kinds), (ys, new_state) = inputs, outputs
-            gamma, *constants = (projection.spread(v, 1, tile) for v in carry[0])
-            write = arithmetic.times((gamma,), carry[1])
-            controls = [projection.spread(v, 0, tile) for v in carry[2]]
+            gamma, *constants = (projection.spread(v, 1, tile) for v in carry[2])
+            write = arithmetic.times((gamma,), carry[0])
+            controls = [projection.spread(v, 0, tile) for v in carry[1]]
             kind = _kind(None if kinds is None else projection.load(kinds, BY_ROW), tile)
             token = Samu(constants).token(kind, [write], (jnp.float32(CONTINUE), *controls))
             state = token.advance(tuple(projection.load(part, MATRIX) for part in state))
@@ -106,16 +106,21 @@ def rglru_step(
         in_block = pl.ds(coordinates[2] * tile, tile)
         column = gate_block * block_size + in_block.start
 
+        def constants() -> tuple:
+            layout = projection.one_each(tile)
+            offsets = [projection.load(b.at[gate_block, in_block], layout) for b in biases]
+            rate = Rglru.rate_of(projection.load(a_param.at[pl.ds(column, tile)], layout))
+            return projection.by_column((rate, *offsets))
+
         def products() -> tuple:
-            offsets = [projection.load(b.at[gate_block, in_block], BY_COLUMN) for b in biases]
-            rate = Rglru.rate_of(projection.load(a_param.at[pl.ds(column, tile)], BY_COLUMN))
             matrices = [w.at[gate_block] for w in weights]
-            logits, _ = projection.project(
+            logits, _, (rate, *offsets) = projection.project(
                 x,
                 (row, gate_block * block_size),
                 matrices,
                 in_block,
-                shared_bytes=_PRODUCT_BYTES,
+                constants,
+                shared_bytes=_product_bytes(tile),
                 interpret=interpret,
             )
             offsets = [projection.spread(v, 1, tile) for v in offsets]
@@ -157,6 +162,11 @@ def rglru_step(
         interpret=interpret,
         fast_math=False,
     )
+
+
+def _product_bytes(tile: int) -> int:
+    """What the tiles of the state, the new state and the output leave of a block's 227 KiB."""
+    return 222 * 1024 - ROWS * 2 * tile * (4 + 4 + 2)
 
 
 def _tile(ref: Ref, row: Array, column: Array, columns: int) -> Stream:

@@ -19,8 +19,9 @@ from samu_kernels.backend import CONTINUE, PADDING, RESET, like
 from samu_kernels.mosaic import projection
 from samu_kernels.mosaic.arithmetic import Number
 from samu_kernels.mosaic.launch import THREADS, Ref, barrier, launch, shared
-from samu_kernels.mosaic.projection import ROWS, SamuParameters
+from samu_kernels.mosaic.projection import ROWS
 from samu_kernels.mosaic.recurrences import Kind, Samu
+from samu_kernels.mosaic.steering import SamuParameters, mode_constants, project_and_steer
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
 
 _LANES = plgpu.Layout.WG_STRIDED((THREADS,), vec_size=1)
@@ -79,12 +80,13 @@ def samu_prefill(
 
             @pl.loop(0, tiles)
             def one_tile(tile: Array) -> None:
-                products, steering = projection.project_and_steer(
+                products, steering, _ = project_and_steer(
                     xs,
                     first * time + tile * ROWS,
                     parameters,
                     own,
                     control_scale,
+                    meanwhile=tuple,
                     shared_bytes=product_bytes,
                     interpret=interpret,
                 )
@@ -115,9 +117,7 @@ def samu_prefill(
             return constants
 
         states = Stream(initial, (sequences, 2, THREADS), lambda _: (first, 0, own.start))
-        stream_tiles(
-            with_buffers, lambda: projection.mode_constants(parameters, own, _LANES), 1, states
-        )
+        stream_tiles(with_buffers, lambda: mode_constants(parameters, own, _LANES), 1, states)
 
     state = state.reshape(batch, 2, modes)
     ys, final = launch(

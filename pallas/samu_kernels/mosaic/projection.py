@@ -1,44 +1,36 @@
-"""The products of a cell's input with its weights, and SAMU's controller, for 64 rows at once."""
+"""The products of 64 rows of a cell's input with its weights, on the tensor cores.
+
+A block runs this once or a few times, with one warp on each scheduler. So its time is not traffic
+but waits and instructions: the copies start before anything else, and a step is as long as fits.
+"""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.mosaic import arithmetic
 from samu_kernels.mosaic.arithmetic import Number
+from samu_kernels.mosaic.directions import Directions
 from samu_kernels.mosaic.launch import Ref, barrier, shared
-from samu_kernels.mosaic.streaming import Stream, stream_tiles
 
 ROWS = 64  # Of a tensor-core product.
 MATRIX = plgpu.Layout.WGMMA
 BY_ROW, BY_COLUMN = MATRIX.reduce(1), MATRIX.reduce(0)
 
 _SLAB = 64  # The features whose 128 bytes make one swizzled row.
+_SWIZZLE_ROWS = 8  # The pattern repeats after these.
+_MOST_SLABS = 4  # In a step. Each takes 16 registers.
 
-
-class Controller(NamedTuple):
-    """SAMU's parameters. Each pair is (radial, phase)."""
-
-    directions: tuple[Any, Any]  # [features + 1, groups]
-    raw_amplitudes: tuple[Any, Any]  # [groups]
-
-
-class SamuParameters(NamedTuple):
-    weights: tuple[Any, Any]  # wx1 and wx2, in bfloat16
-    nu_log: Any
-    theta_log: Any
-    gamma_log: Any | None
-    controller: Controller | None
+Result = TypeVar("Result")
 
 
 def least_shared_bytes(features: int, columns: int) -> int:
-    """For the controller's two unit directions, and two stages of the input and two matrices."""
-    return 2 * 4 * features + 2 * 2 * _SLAB * (ROWS + 2 * columns)
+    """For the controller's directions, and two stages of the input and two matrices."""
+    return Directions.shared_bytes(features) + 2 * _stage_bytes(1, ROWS, 2 * columns)
 
 
 def load(ref: Ref, layout: Any) -> Array:
@@ -54,16 +46,29 @@ def spread(vector: Array, axis: int, columns: int) -> Array:
     return plgpu.layout_cast(lax.broadcast_in_dim(vector, (ROWS, columns), (axis,)), MATRIX)
 
 
-def mode_constants(parameters: SamuParameters, modes: pl.Slice, layout: Any) -> tuple[Array, ...]:
-    """Returns gamma, nu, cos(theta) and sin(theta)."""
-    nu, theta = (
-        jnp.exp(load(ref.at[modes], layout)) for ref in (parameters.nu_log, parameters.theta_log)
-    )
-    if parameters.gamma_log is None:
-        gamma = jnp.sqrt(arithmetic.one_minus_square(jnp.exp(-nu), nu)) + 1e-8
-    else:
-        gamma = jnp.exp(load(parameters.gamma_log.at[modes], layout))
-    return gamma, nu, jnp.cos(theta), jnp.sin(theta)
+def one_each(columns: int) -> Any:
+    """A layout for computing a value for each column, up to 64 of them, in different threads.
+
+    In `BY_COLUMN` a thread has a quarter of the columns, and would compute them one by one.
+    """
+    warps = columns // 16
+    copies = [plgpu.Replicated(4 // warps)] if warps < 4 else []
+    tiles = [(columns,), (16,), (1,)] if warps > 1 else [(16,), (1,)]
+    warp_dims = (*copies, -3) if warps > 1 else tuple(copies)
+    return plgpu.Layout.TILED(plgpu.Tiling(tuple(tiles)), warp_dims, (-2, plgpu.Replicated(2)), -1)
+
+
+def by_column(vectors: Number) -> Number:
+    """Moves vectors from the layout `one_each` to `BY_COLUMN`."""
+    columns = len(vectors[0])
+
+    def exchange(buffer: Ref) -> Number:
+        for i, vector in enumerate(vectors):
+            buffer[i, :columns] = vector
+        barrier()
+        return tuple(load(buffer.at[i, :columns], BY_COLUMN) for i in range(len(vectors)))
+
+    return pl.run_scoped(exchange, shared((len(vectors), ROWS), jnp.float32))
 
 
 def project(
@@ -71,101 +76,105 @@ def project(
     corner: tuple[Array, Array | int],
     weights: Sequence[Ref],
     columns: pl.Slice,
+    meanwhile: Callable[[], Result],
     directions: Sequence[Ref] = (),
     *,
     shared_bytes: int,
     interpret: bool,
-) -> tuple[Number, Number]:
+) -> tuple[Number, Number, Result]:
     """Multiplies 64 rows of x, from `corner` on, by some columns of each matrix.
 
-    Also returns each row's `[x, 1] @ unit(direction)`. That runs in float32 on the ordinary cores,
-    while the tensor cores work. `shared_bytes` must be at least `least_shared_bytes`.
+    Also returns each row's `[x, 1] @ unit(direction)`, to float32's precision, and the result of
+    `meanwhile`, which runs while the first tiles load. Rows past the end of x get any values.
+    `shared_bytes` must be at least `least_shared_bytes`.
     """
     features, width = weights[0].shape[0], int(columns.size)
+    rows = min(ROWS, pl.cdiv(x.shape[0], _SWIZZLE_ROWS) * _SWIZZLE_ROWS)
+    room = shared_bytes - (Directions.shared_bytes(features) if directions else 0)
+    slabs, stages = _pipeline(features, rows, len(weights) * width, room)
+    depth = slabs * _SLAB
     swizzle = min(128, 2 * width)
-    slabs = 2 if features % (2 * _SLAB) == 0 and width <= 32 else 1  # In a step.
-    tiled = plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
+    tiled = plgpu.TilingTransform((_SWIZZLE_ROWS, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
+    steps = features // depth
 
-    def streams(slab: int) -> tuple[Stream, list[Stream]]:
-        def first(step: Array) -> Array:
-            return (step * slabs + slab) * _SLAB
+    def multiply(loaded: Ref, inputs: Ref, matrices: list[Ref], parts: Ref, *sums: Ref) -> tuple:
+        def fetch(step: Array, stage: Array) -> None:
+            for w, slots in zip(weights, matrices, strict=True):
+                window = w.at[pl.ds(step * depth, depth), columns]
+                plgpu.copy_gmem_to_smem(window, slots.at[stage], loaded.at[stage])
+            for slab in range(slabs):
+                first = corner[1] + step * depth + slab * _SLAB
+                window = x.at[pl.ds(corner[0], rows), pl.ds(first, _SLAB)]
+                slot = inputs.at[stage, pl.ds(slab * rows, rows)]
+                plgpu.copy_gmem_to_smem(window, slot, loaded.at[stage])
 
-        # Swizzled but not tiled, so that any number of rows may overhang.
-        rows = Stream(
-            x,
-            (ROWS, _SLAB),
-            lambda step: (corner[0], corner[1] + first(step)),
-            (plgpu.SwizzleTransform(128),),
-        )
-        tile = _SLAB, width
-        return rows, [Stream(w, tile, lambda i: (first(i), columns.start), tiled) for w in weights]
-
-    def accumulate(units: Sequence[Ref], *products: Ref) -> tuple[Number, Number]:
-        def one_step(step: Array, sums: Number, tiles: Any, _: Any) -> Number:
-            for slab, (tile, matrices) in enumerate(tiles):
-                rows = plgpu.load(tile, layout=MATRIX)
-                for product, matrix in zip(products, matrices, strict=True):
-                    # The interpreter takes no operand from registers.
-                    plgpu.wgmma(product, tile if interpret else rows, matrix)
-                part = pl.ds((step * slabs + slab) * _SLAB, _SLAB)
-                terms = (spread(load(unit.at[part], BY_COLUMN), 1, _SLAB) for unit in units)
-                sums = arithmetic.plus(
-                    sums, tuple((rows.astype(jnp.float32) * t).sum(1) for t in terms)
-                )
+        def one_step(first_feature: int, step: Array) -> None:
+            stage = lax.rem(step, jnp.int32(stages))
+            plgpu.barrier_wait(loaded.at[stage])
+            for slab in range(slabs):
+                # If x has few rows, the rest of these 64 belong to later slabs, or to none.
+                tile = inputs.at[stage, pl.ds(slab * rows, ROWS)]
+                factors = [slots.at[stage, pl.ds(slab * _SLAB, _SLAB)] for slots in matrices]
+                if directions:
+                    own = pl.ds(step * depth + slab * _SLAB - first_feature, _SLAB)
+                    factors.append(parts.at[:, own].transpose((1, 0)))
+                # The interpreter takes no operand from registers.
+                left = tile if interpret else plgpu.load(tile, layout=MATRIX)
+                for total, right in zip(sums, factors, strict=True):
+                    plgpu.wgmma(total, left, right)
             plgpu.wgmma_wait(0)
-            return sums
+            barrier()
+            if steps > stages:
+                pl.when(step + stages < steps)(lambda: fetch(step + stages, stage))
 
-        sums = stream_tiles(
-            one_step,
-            lambda: tuple(map(_normalise, directions, units)),
-            features // (slabs * _SLAB),
-            [streams(slab) for slab in range(slabs)],
-            bytes_in_flight=shared_bytes - 4 * features * len(directions),
-        )
-        return tuple(product[...] for product in products), sums
+        pl.loop(0, _hidden(stages, columns.start))(lambda step: fetch(step, step))
+        controller = Directions(directions) if directions else None
+        result = meanwhile()
+        for span in controller.spans if controller else [range(features)]:
+            if controller:
+                controller.split(span, parts)
+            loop = pl.loop(span.start // depth, span.stop // depth)
+            loop(functools.partial(one_step, span.start))
+        products = tuple(total[...] for total in sums)
+        if controller:
+            return products[:-1], controller.finish(products[-1]), result
+        return products, (), result
 
-    def with_units(*units: Ref) -> tuple[Number, Number]:
-        accumulators = [plgpu.ACC((ROWS, width), jnp.float32)] * len(weights)
-        return pl.run_scoped(functools.partial(accumulate, units), *accumulators)
+    def with_buffers(*buffers: Any) -> tuple:
+        widths = [width] * len(weights) + [Directions.COLUMNS] * bool(directions)
+        accumulators = (plgpu.ACC((ROWS, n), jnp.float32) for n in widths)
+        return pl.run_scoped(functools.partial(multiply, *buffers), *accumulators)
 
-    return pl.run_scoped(with_units, *(shared((features,), jnp.float32) for _ in directions))
-
-
-def project_and_steer(
-    x: Ref,
-    first_row: Array,
-    parameters: SamuParameters,
-    modes: pl.Slice,
-    control_scale: float,
-    **options: Any,
-) -> tuple[Number, Number]:
-    """Returns the writes before gamma, and each row's exp(eta), cos(delta) and sin(delta)."""
-    controller = parameters.controller
-    if controller is None:
-        one = zeros((ROWS,), BY_ROW) + 1
-        writes, _ = project(x, (first_row, 0), parameters.weights, modes, **options)
-        return writes, (one, one, one - 1)
-    group_size = parameters.nu_log.shape[0] // controller.raw_amplitudes[0].shape[0]
-    group = lax.div(modes.start, jnp.int32(group_size))
-    directions = [ref.at[:, group] for ref in controller.directions]
-    writes, projections = project(
-        x, (first_row, 0), parameters.weights, modes, directions, **options
+    return pl.run_scoped(
+        with_buffers,
+        plgpu.Barrier(num_arrivals=len(weights) + slabs, num_barriers=stages),
+        # Swizzled but not tiled, so that any number of rows may overhang.
+        shared((stages, _input_rows(slabs, rows), _SLAB), x.dtype, (plgpu.SwizzleTransform(128),)),
+        [shared((stages, depth, width), w.dtype, tiled) for w in weights],
+        Directions.buffer(features) if directions else None,
     )
-    radial, phase = map(jnp.tanh, projections)
-    radial_gain, phase_gain = (
-        control_scale * jnp.tanh(ref[group].astype(jnp.float32))
-        for ref in controller.raw_amplitudes
-    )
-    eta, delta = radial_gain * radial / (1 + radial * radial), phase_gain * phase
-    return writes, (jnp.exp(eta), jnp.cos(delta), jnp.sin(delta))
 
 
-def _normalise(direction: Ref, unit: Ref) -> Array:
-    """Stores a direction's weights at unit length, and returns its bias for each row."""
-    features = unit.shape[0]
-    weights = load(direction.at[:features], plgpu.Layout.WG_STRIDED((features,), vec_size=1))
-    bias = direction[features].astype(jnp.float32)
-    scale = lax.rsqrt(jnp.maximum((weights * weights).sum() + bias * bias, 1e-24))
-    unit[...] = weights * scale
-    barrier()
-    return zeros((ROWS,), BY_ROW) + bias * scale
+def _hidden(count: int, never_negative: Any) -> Array:
+    """Returns `count`, in a way that keeps the compiler from unrolling a loop over it.
+
+    It would work out all the copies' addresses before it started the first.
+    """
+    return count + jnp.minimum(lax.optimization_barrier(never_negative), 0)
+
+
+def _input_rows(slabs: int, rows: int) -> int:
+    """A stage's slabs of x lie one under another, and a product reads 64 rows from the last."""
+    return (slabs - 1) * rows + ROWS
+
+
+def _stage_bytes(slabs: int, rows: int, columns: int) -> int:
+    return 2 * _SLAB * (_input_rows(slabs, rows) + slabs * columns)
+
+
+def _pipeline(features: int, rows: int, columns: int, room: int) -> tuple[int, int]:
+    """Returns the slabs in a step, as many as leave room for two stages, and the stages."""
+    slabs = _MOST_SLABS
+    while features % (slabs * _SLAB) or 2 * _stage_bytes(slabs, rows, columns) > room:
+        slabs //= 2
+    return slabs, min(features // (slabs * _SLAB), room // _stage_bytes(slabs, rows, columns))
