@@ -14,19 +14,10 @@ def install(monkeypatch):
     import jax_triton
     from triton.runtime import interpreter
 
-    executor, patch_language = interpreter.GridExecutor, interpreter._patch_lang
+    executor = interpreter.GridExecutor
     monkeypatch.setattr(executor, "_init_args_hst", lambda _, args, kwargs: (args, kwargs))
     monkeypatch.setattr(executor, "_restore_args_dev", lambda *_: None)
     monkeypatch.setattr(jax_triton, "triton_call", _triton_call)
-
-    # It would patch the language again for every call of a helper, which is most of its time.
-    def patch_for_kernels(function):
-        is_ours = function.__module__.startswith("samu_kernels")
-        if not is_ours or function.__name__ in ("forward", "backward"):
-            return patch_language(function)
-        return None
-
-    monkeypatch.setattr(interpreter, "_patch_lang", patch_for_kernels)
 
 
 def _triton_call(

@@ -142,7 +142,10 @@ def profile_model(
 
     def watch(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
         module, result = context.module, call(*args, **kwargs)
-        if isinstance(module, LinearCell | RealTime) and context.method_name == "scan":
+        if isinstance(module, LinearCell | RealTime) and context.method_name in (
+            "scan",
+            "gated_scan",
+        ):
             reset, mask, selector = (kwargs.get(k) for k in ("reset", "mask", "selector"))
             xs = kwargs["xs"] if "xs" in kwargs else args[1]
             note(module, Tokens(xs, given(selector=selector), reset, mask))

@@ -1,6 +1,7 @@
 """What all cells with a fast scan share."""
 
 import dataclasses
+import inspect
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -151,6 +152,35 @@ class LinearCell(ScanningCell):
         """`scan` as a pure function, on checked arguments whose padding is zero."""
         raise NotImplementedError
 
+    @property
+    def takes_gate(self) -> bool:
+        """Whether `gated_scan` can stand in for `scan`. Its outputs are then `state_size` wide."""
+        cls = type(self)
+        is_plain = keeps_scan(cls) and (cls.scan, cls._sequence) == (
+            LinearCell.scan,
+            LinearCell._sequence,
+        )
+        return is_plain and "gate" in inspect.signature(self.equations).parameters
+
+    def gated_scan(
+        self,
+        carry: Carry,
+        xs: Float[Array, "*batch time features"],
+        gate: Float[Array, "*batch time state"],
+        gate_bias: Float[Array, " state"],
+        *,
+        reset: Bool[Array, "*batch time"] | None = None,
+        mask: Bool[Array, "*batch time"] | None = None,
+    ) -> tuple[Carry, Float[Array, "*batch time state"]]:
+        """`scan` inside a recurrent block, with its outputs times `gelu(gate + gate_bias)`.
+
+        `xs` must be zero on padding already, as the block's convolution leaves it.
+        """
+        xs, *_ = self._checked(carry, xs, jnp.shape(xs)[:-2], None, None, {})
+        reset, mask = arguments.token_flags(reset, mask, xs.shape[:-1])
+        new_carry, ys = self._sequence(carry, xs, reset, mask, gate=gate, gate_bias=gate_bias)
+        return _in_dtypes_of(carry, new_carry), ys
+
     @nn.nowrap
     def tracer(self) -> Tracer:
         """Returns what keeps the state's derivatives for `RealTime`."""
@@ -197,7 +227,8 @@ class LinearCell(ScanningCell):
 
     @nn.nowrap
     def _parameters_for(self, xs: Array, **sides: Array) -> Parameters:
-        return self.parameters(xs.shape[-1], **{k: side.shape[-1] for k, side in sides.items()})
+        widths = {name: sides[name].shape[-1] for name in self.side_inputs if name in sides}
+        return self.parameters(xs.shape[-1], **widths)
 
     def _sequence(
         self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None, **sides: Array

@@ -11,6 +11,7 @@ from jax import Array, lax
 from samu_jax.cells.samu import ModalCell
 from samu_jax.cells.tracers import Parameters
 from samu_jax.ops import backends
+from samu_jax.ops.equations import gated
 
 
 class LRUCell(ModalCell):
@@ -56,6 +57,8 @@ class LRUCell(ModalCell):
         xs: Array,
         reset: Array | None,
         mask: Array | None,
+        gate: Array | None = None,
+        gate_bias: Array | None = None,
         **sides: Array,
     ) -> tuple[Array, Array]:
         of_modes = {k: v for k, v in params.items() if k not in ("c_real", "c_imaginary", "d")}
@@ -64,4 +67,4 @@ class LRUCell(ModalCell):
         readout = jnp.vstack([params["c_real"], -params["c_imaginary"]]).astype(states.dtype)
         skip = lax.broadcast_to_rank(params["d"].astype(states.dtype), xs.ndim)
         ys = jnp.dot(states, readout) + skip * xs.astype(states.dtype)
-        return carry, self._activated(ys, mask)
+        return carry, gated(self._activated(ys, mask), gate, gate_bias, mask)

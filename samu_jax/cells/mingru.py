@@ -1,21 +1,18 @@
 """The minimal GRU."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from samu_jax import ops
 from samu_jax.cells.base import LinearCell
 from samu_jax.cells.tracers import ChannelTracer, Parameters
-from samu_jax.ops import arguments
-
-_PRODUCTS = "gate", "candidate"
+from samu_jax.ops import Cell, backends
+from samu_jax.ops.equations.mingru import PRODUCTS
 
 
 def _columns(params: Parameters) -> Array:
     return jnp.vstack(
-        [params[f"{name}_{part}"] for name in _PRODUCTS for part in ("kernel", "bias")]
+        [params[f"{name}_{part}"] for name in PRODUCTS for part in ("kernel", "bias")]
     )
 
 
@@ -59,24 +56,26 @@ class MinGRUCell(LinearCell):
         }
         return {
             f"{name}_{part}": self.param(f"{name}_{part}", *start, self.param_dtype)
-            for name in _PRODUCTS
+            for name in PRODUCTS
             for part, start in starts.items()
         }
 
     @nn.nowrap
     def equations(
-        self, params: Parameters, carry: Array, xs: Array, reset: Array | None, mask: Array | None
+        self,
+        params: Parameters,
+        carry: Array,
+        xs: Array,
+        reset: Array | None,
+        mask: Array | None,
+        gate: Array | None = None,
+        gate_bias: Array | None = None,
     ) -> tuple[Array, Array]:
         dtype = self.output_dtype(xs, params["gate_kernel"])
-        wide = arguments.state_dtype(dtype, params["gate_kernel"])
-        logits, candidate = (
-            jnp.dot(xs.astype(dtype), params[f"{name}_kernel"].astype(dtype)).astype(wide)
-            + lax.broadcast_to_rank(params[f"{name}_bias"].astype(wide), xs.ndim)
-            for name in _PRODUCTS
+        cell = Cell(
+            "mingru", params, carry, xs, reset, mask, dtype, 1, gate=gate, gate_bias=gate_bias
         )
-        write, decay = jax.nn.sigmoid(logits) * candidate, jax.nn.sigmoid(-logits)
-        states, carry = ops.real_scan(write, decay, carry, reset, mask, self.implementation)
-        return carry, states.astype(dtype)
+        return backends.run(self.implementation, cell)
 
     @nn.nowrap
     def tracer(self) -> ChannelTracer:

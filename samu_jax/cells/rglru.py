@@ -127,7 +127,10 @@ class RGLRUCell(LinearCell):
         xs: Array,
         reset: Array | None,
         mask: Array | None,
+        gate: Array | None = None,
+        gate_bias: Array | None = None,
     ) -> tuple[RGLRUCarry, Array]:
         dtype = self.output_dtype(xs, params["a_param"])
-        cell = Cell("rglru", params, carry, xs.astype(dtype), reset, mask, dtype, self.num_blocks)
+        operands = params, carry, xs.astype(dtype), reset, mask
+        cell = Cell("rglru", *operands, dtype, self.num_blocks, gate=gate, gate_bias=gate_bias)
         return backends.run(self.implementation, cell)

@@ -15,6 +15,7 @@ from samu_jax.cells.base import LinearCell
 from samu_jax.cells.samu_tracer import ModalTracer
 from samu_jax.cells.tracers import Parameters
 from samu_jax.ops import Cell, arguments, backends
+from samu_jax.ops.equations import gated
 from samu_jax.ops.equations.samu import SIGNALS, input_gain
 
 
@@ -109,12 +110,17 @@ class ModalCell(LinearCell):
         xs: Array,
         reset: Array | None,
         mask: Array | None,
+        gate: Array | None = None,
+        gate_bias: Array | None = None,
         **sides: Array,
     ) -> tuple[Array, Array]:
-        relu = self.activation_fn is nn.relu  # A one-launch kernel can do this one itself.
+        relu = self.activation_fn is nn.relu
         cell = self._request(params, carry, xs, reset, mask, relu, **sides)
+        if relu or self.activation_fn is None:  # The back end can do all that follows the scan.
+            cell = dataclasses.replace(cell, gate=gate, gate_bias=gate_bias)
+            return backends.run(self.implementation, cell)
         carry, ys = backends.run(self.implementation, cell)
-        return carry, ys if relu else self._activated(ys, mask)
+        return carry, gated(self._activated(ys, mask), gate, gate_bias, mask)
 
     @nn.nowrap
     def _activated(self, ys: Array, mask: Array | None) -> Array:

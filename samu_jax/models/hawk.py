@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from samu_jax.cells import RNN
+from samu_jax.cells import RNN, LinearCell
 from samu_jax.cells.base import Carry
 from samu_jax.models.convolution import CausalConvolution
 from samu_jax.models.registry import CellSpec
+from samu_jax.ops.equations import gated
 
 Flags = Bool[Array, "batch time"] | None
 
@@ -20,6 +21,23 @@ _TAPS = 4
 class BlockCarry(NamedTuple):
     convolution: Array
     cell: Carry
+
+
+class _Linear(nn.Module):
+    """`nn.Dense`, but it returns the product and the bias apart, for the next kernel to add."""
+
+    features: int
+    dtype: str
+    apart: bool = False
+
+    @nn.compact
+    def __call__(self, xs: Array) -> tuple[Array, Array]:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (xs.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        # XLA would join the block's two products, and then copy their results apart. It doesn't
+        # if their precisions differ, and in bfloat16 all precisions are the same product.
+        precision = "highest" if self.apart and self.dtype == "bfloat16" else None
+        return jnp.dot(xs.astype(self.dtype), kernel.astype(self.dtype), precision=precision), bias
 
 
 class RecurrentBlock(nn.Module):
@@ -44,18 +62,21 @@ class RecurrentBlock(nn.Module):
         reset: Flags = None,
         mask: Flags = None,
     ) -> tuple[BlockCarry, Float[Array, "batch time width"]]:
-        def linear(name: str, features: int, x: Array) -> Array:
-            return nn.Dense(features, dtype=self.spec.dtype, name=f"linear_{name}")(x)
-
-        convolution = CausalConvolution(_TAPS, self.spec.dtype, name="conv_1d")
-        cell = self.spec.build("rg_lru" if self.spec.cell == "rglru" else "cell")
-        ys = linear("x", self.spec.state_size, xs)
-        buffer, ys = convolution.scan(carry.convolution, ys, reset=reset, mask=mask)
-        state, ys = RNN(cell, return_carry=True)(
-            ys, initial_carry=carry.cell, reset=reset, mask=mask
-        )
-        ys *= nn.gelu(linear("y", ys.shape[-1], xs))
-        return BlockCarry(buffer, state), linear("out", xs.shape[-1], ys)
+        spec = self.spec
+        flags: dict[str, Any] = {"reset": reset, "mask": mask}
+        implementation: Any = spec.implementation
+        convolution = CausalConvolution(_TAPS, spec.dtype, implementation, name="conv_1d")
+        cell = spec.build("rg_lru" if spec.cell == "rglru" else "cell")
+        ys, bias = _Linear(spec.state_size, spec.dtype, apart=True, name="linear_x")(xs)
+        buffer, ys = convolution(carry.convolution, ys, input_bias=bias, **flags)
+        if isinstance(cell, LinearCell) and cell.takes_gate:
+            gate = _Linear(spec.state_size, spec.dtype, name="linear_y")(xs)
+            state, ys = cell.gated_scan(carry.cell, ys, *gate, **flags)
+        else:
+            state, ys = RNN(cell, return_carry=True)(ys, initial_carry=carry.cell, **flags)
+            ys = gated(ys, *_Linear(ys.shape[-1], spec.dtype, name="linear_y")(xs), mask)
+        ys = nn.Dense(xs.shape[-1], dtype=spec.dtype, name="linear_out")(ys)
+        return BlockCarry(buffer, state), ys
 
 
 class ResidualLayer(nn.Module):

@@ -116,7 +116,7 @@ CELLS: dict[str, CellEntry] = {
     "rtu": CellEntry(RTUCell, 2, "samu", (*_MODAL, "gamma")),
     "lru": CellEntry(LRUCell, 2, "samu", _MODAL),
     "rglru": CellEntry(RGLRUCell, 1, "rglru", ("num_blocks", "implementation"), True),
-    "mingru": CellEntry(MinGRUCell, 1, "real", ("implementation",)),
+    "mingru": CellEntry(MinGRUCell, 1, "mingru", ("implementation",)),
     "gru": CellEntry(nn.GRUCell),
     "lstm": CellEntry(nn.OptimizedLSTMCell, 2),
     "rnn": CellEntry(nn.SimpleCell),

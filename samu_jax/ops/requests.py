@@ -1,4 +1,4 @@
-"""What a back end is asked to run: a scan, or a whole cell.
+"""What a back end is asked to run: a scan, a whole cell, or the convolution before one.
 
 A back end gets checked arrays with exactly one batch axis, and no reset on padding.
 """
@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-Recurrence = Literal["samu", "real", "rglru"]
-Op = Literal["samu", "real", "rglru", "samu_cell", "rglru_cell"]
+Recurrence = Literal["samu", "real", "rglru", "mingru"]
+Op = Literal[Recurrence, "samu_cell", "rglru_cell", "mingru_cell", "convolution"]
 
 _STATIC = {"static": True}
 
 
 class Workload(NamedTuple):
-    """The sizes of a scan, or of a whole cell."""
+    """The sizes of a request."""
 
     op: Op
     dtype: str  # Of the write, or of the input
@@ -45,7 +45,7 @@ class Workload(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Scan:
-    """A recurrence over a sequence. Its result is (each token's state, the final state).
+    """A recurrence over a sequence. Its result is (each token's output, the final state).
 
     ==========  ===========================  ===================
     recurrence  tokens                       shared
@@ -53,23 +53,33 @@ class Scan:
     samu        write, eta, delta            nu, theta
     real        write, decay
     rglru       x, input logits, a's logits  8 softplus(a_param)
+    mingru      logits, candidate
     ==========  ===========================  ===================
+
+    An output is the state, then its ReLU if `relu`, then times `gelu(gate + gate_bias)` if there
+    is a gate.
     """
 
     recurrence: Recurrence = dataclasses.field(metadata=_STATIC)
-    tokens: tuple[Array, ...]  # Each [batch, time, any]. The states are shaped as the first.
+    # Each [batch, time, any], or several inputs side by side as one block-diagonal product leaves
+    # them: [batch, time, blocks, inputs, width / blocks]. The outputs have the first one's dtype.
+    tokens: tuple[Array, ...]
     shared: tuple[Array, ...]  # In the state's dtype
     state: Array  # [batch, width], float32 or wider
     reset: Array | None  # [batch, time]
     mask: Array | None
+    biases: tuple[Array, ...] = ()  # Of a gated recurrence's last few inputs: each [width]
+    relu: bool = dataclasses.field(default=False, metadata=_STATIC)
+    gate: Array | None = None  # [batch, time, width]
+    gate_bias: Array | None = None
     # Whether these are one device's rows, under a "batch" mesh.
     is_shard: bool = dataclasses.field(default=False, metadata=_STATIC)
 
-    BATCHED: ClassVar = "tokens", "state", "reset", "mask"  # The fields with a batch axis
+    BATCHED: ClassVar = "tokens", "state", "reset", "mask", "gate"  # Those with a batch axis
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tokens[0].shape
+        return (*self.tokens[0].shape[: self.state.ndim], self.state.shape[-1])
 
     @property
     def workload(self) -> Workload:
@@ -94,10 +104,12 @@ class Cell:
     groups: int = dataclasses.field(metadata=_STATIC)  # As in a `Workload`
     selector: Array | None = None  # What SAMU's controller reads, if not the input
     control_scale: float = dataclasses.field(default=0.0, metadata=_STATIC)
-    relu: bool = dataclasses.field(default=False, metadata=_STATIC)
+    relu: bool = dataclasses.field(default=False, metadata=_STATIC)  # These three as in a `Scan`
+    gate: Array | None = None
+    gate_bias: Array | None = None
     is_shard: bool = dataclasses.field(default=False, metadata=_STATIC)
 
-    BATCHED: ClassVar = "carry", "xs", "reset", "mask", "selector"
+    BATCHED: ClassVar = "carry", "xs", "reset", "mask", "selector", "gate"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -112,7 +124,36 @@ class Cell:
         return Workload(op, dtype, math.prod(batch), time, width, self.groups, features)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """Causal and depthwise, over real tokens. Its result is (the outputs, the final carry)."""
+
+    xs: Array  # [batch, time, features]. Padding may hold anything.
+    carry: Array  # [batch, taps - 1, features]: the last real inputs, in float32 or wider
+    w: Array  # [taps, features]. The last row multiplies the token itself.
+    b: Array  # [features]
+    input_bias: Array | None  # Added to each input first
+    reset: Array | None
+    mask: Array | None
+    is_shard: bool = dataclasses.field(default=False, metadata=_STATIC)
+
+    BATCHED: ClassVar = "xs", "carry", "reset", "mask"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.xs.shape
+
+    @property
+    def workload(self) -> Workload:
+        *batch, time, features = self.shape
+        return Workload("convolution", self.xs.dtype.name, math.prod(batch), time, features)
+
+
+Request = Scan | Cell | Convolution
+
+
 def map_batched(function: Any, request: Any) -> Any:
-    """Applies `function` to each array of a scan or cell that has a batch axis."""
+    """Applies `function` to each array of a request that has a batch axis."""
     fields = {name: getattr(request, name) for name in request.BATCHED}
     return dataclasses.replace(request, **jax.tree.map(function, fields))

@@ -26,7 +26,7 @@ def test_the_convolution_sees_only_its_segments_real_tokens(strict):
     xs = rng.normal(size=(30, 12, 2)).astype(np.float32)
     reset, mask = rng.random((30, 12)) < 0.2, rng.random((30, 12)) < 0.7
     carry = rng.normal(size=(30, 3, 2)).astype(np.float32)
-    params = perturbed(jax.jit(convolution.init)(jax.random.key(0), carry, xs[:, 0]))
+    params = perturbed(jax.jit(convolution.init)(jax.random.key(0), carry, xs))
 
     expected_carry, expected = carry.copy(), np.zeros_like(xs)
     for b, t in zip(*np.nonzero(mask), strict=True):
@@ -35,12 +35,11 @@ def test_the_convolution_sees_only_its_segments_real_tokens(strict):
         expected_carry[b] = window[1:]
 
     xs[~mask] = np.nan
-    scan = jax.jit(functools.partial(convolution.apply, method="scan"))
+    scan = jax.jit(convolution.apply)
     assert_close(scan(params, carry, xs, reset=reset, mask=mask), (expected_carry, expected))
-    step = jax.jit(convolution.apply)
     for t in range(12):
-        carry, y = step(params, carry, xs[:, t], reset=reset[:, t], mask=mask[:, t])
-        assert_close(y, expected[:, t])
+        carry, y = scan(params, carry, *(x[:, t : t + 1] for x in (xs, reset, mask)))
+        assert_close(y[:, 0], expected[:, t])
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
+from samu_kernels import arithmetic
+from samu_kernels.arithmetic import Number, where, zeros_like
 from samu_kernels.backend import float32, like
 from samu_kernels.batching import call_batched
-from samu_kernels.mosaic import arithmetic
-from samu_kernels.mosaic.arithmetic import Number, where, zeros_like
-from samu_kernels.mosaic.recurrences import Kind
 from samu_kernels.mosaic.stretches import Stretch, Tiling, choose_tiling, launch_stretches
+from samu_kernels.recurrences import Kind
 
 _FEATURE_UNIT = 8  # The copy engine needs rows that are a multiple of 16 bytes.
 

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import pallas as pl
 
+from samu_kernels import arithmetic
 from samu_kernels.backend import CONTINUE, PADDING, RESET, like
-from samu_kernels.mosaic import arithmetic, projection
+from samu_kernels.mosaic import projection
 from samu_kernels.mosaic.launch import Ref, launch
 from samu_kernels.mosaic.projection import BY_ROW, MATRIX, ROWS
-from samu_kernels.mosaic.recurrences import Kind, Rglru, Samu
 from samu_kernels.mosaic.steering import SamuParameters, mode_constants, project_and_steer
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
+from samu_kernels.recurrences import Kind, Rglru, Samu
 
 
 def samu_step(

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.mosaic.arithmetic import Number
+from samu_kernels.arithmetic import Number
 from samu_kernels.mosaic.launch import THREADS, Ref, barrier, shared
 
 _PARTS = 3

@@ -7,15 +7,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from samu_kernels.batching import check_sizes
 
 THREADS = 128  # A block is one warpgroup.
 MULTIPROCESSORS = 132  # Of an H100.
+# What a block may have of a multiprocessor's shared memory, alone or as one of two.
+SHARED_BYTES_OF_ONE_BLOCK, SHARED_BYTES_OF_TWO_BLOCKS = 227 * 1024, 113 * 1024
 _TMA_ALIGNMENT = 128
 # Copies that share a simulated thread look ordered, which would hide a race between them.
-_INTERPRETER = plgpu.InterpretGPUParams(detect_races=True, num_tma_threads_per_device=64)
+# The interpreter runs a block as one thread, so it has no use for `thread_barrier`.
+_INTERPRETER = plgpu.InterpretGPUParams(
+    detect_races=True, num_tma_threads_per_device=64, inline_mgpu="ignore"
+)
 
 Ref = Any
 
@@ -42,6 +48,11 @@ def barrier() -> None:
     plgpu.commit_smem()
 
 
+def thread_barrier() -> None:
+    """A cheaper `barrier`, for shared memory that the copy engine never touches."""
+    plgpu.inline_mgpu()(lambda _: mgpu.utils.warpgroup_barrier())()
+
+
 def launch(
     body: Callable[..., None],
     name: str,
@@ -51,7 +62,6 @@ def launch(
     *,
     interpret: bool,
     fast_math: bool = True,
-    cluster: int = 1,
 ) -> Any:
     """Runs `body(coordinates, operand refs, output refs)` for each block. Both are pytrees."""
     check_sizes(outputs)
@@ -76,8 +86,6 @@ def launch(
         out_type=flat_outputs,
         grid=(math.prod(grid),),
         grid_names=("block",),
-        cluster=(cluster,) if cluster > 1 else (),
-        cluster_names=("rank",) if cluster > 1 else (),
         kernel_name=name,
         compiler_params=plgpu.CompilerParams(
             approx_math=fast_math,

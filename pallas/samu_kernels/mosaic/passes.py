@@ -1,160 +1,193 @@
-"""The forward and backward kernels. A block walks its tiles with the state in registers."""
+"""The scan kernels. A block walks its chunk tile by tile, with the state in registers.
 
+If a block has several teams, each first summarises its own run. They exchange the summaries, and
+each then knows the state that enters its run. So the tokens are read from memory only once.
+"""
+
+import functools
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.backend import Gradients, Scan, float32, like
-from samu_kernels.mosaic import chunked, summaries
-from samu_kernels.mosaic.arithmetic import Number, plus
-from samu_kernels.mosaic.blocks import Block, Plan, launch_blocks
-from samu_kernels.mosaic.joined import stream_states
-from samu_kernels.mosaic.launch import Ref, barrier, shared
-from samu_kernels.mosaic.recurrences import RECURRENCES, Token
-
-# A run's terms of the controls' gradients are two rows for each token. Mosaic GPU stores their sums
-# only as a whole cache line, so a run of 8 tokens leaves half of the rows unused.
-_TERM_ROWS = 32
-_ROW_PADDING = 16  # Puts neighbouring rows in different banks.
-_ROW_SUM_LAYOUT = plgpu.Layout.TILED(  # Four threads share a row, and read 16 bytes each.
-    plgpu.Tiling(((_TERM_ROWS, 16), (8, 16), (4,))),
-    warp_dims=(-5,),
-    lane_dims=(-3, -2),
-    vector_dim=-1,
-)
+from samu_kernels import runs
+from samu_kernels.arithmetic import Number
+from samu_kernels.backend import Gradients, Plan, Scan, float32, like
+from samu_kernels.mosaic import blocks
+from samu_kernels.mosaic.blocks import TERM_ROWS, Block, Progress, launch_blocks, whole_tiles
+from samu_kernels.mosaic.launch import Ref, shared, thread_barrier
+from samu_kernels.mosaic.layouts import count_teams
+from samu_kernels.recurrences import RECURRENCES
 
 
-def forward(plan: Plan, scan: Scan, keep_entries: bool) -> tuple[Array, Array, Array | None]:
-    """Returns the states, the final state and, if asked, the state before each replay's tokens."""
-    batch, parts, lanes = scan.initial.shape
-    run_length = plan.replay_length(scan) if keep_entries else plan.time_tile
-    runs = plan.time_tile // run_length
+def forward(
+    plan: Plan, scan: Scan, starts: Array, keep_entries: bool, interpret: bool
+) -> tuple[Array, Array, Array | None]:
+    def kernel(block: Block, starts: Ref, results: Any) -> None:
+        outputs, final, entries = results
 
-    def kernel(block: Block, starts: Ref, outputs: Any) -> None:
-        states, final, entries, tables = outputs
+        def one_round(run: Any, state: Number, inputs: Any, tiles: Any) -> Number:
+            tokens, entry = block.read(inputs, run), state
+            if block.teams.count > 1:
+                summary = runs.summarise([each.token for each in tokens])
+                entry, (state, _) = block.cross(summary, Progress(state))
+            if keep_entries:
+                block.store(tiles[1], run, 0, entry)
+            last = block.walker.advance(
+                tokens, entry, functools.partial(block.store, tiles[0], run)
+            )
+            return state if block.teams.count > 1 else last
 
-        def one_tile(step: Array, carry: tuple, tiles: Any, states: Ref) -> tuple:
-            def one_run(run: Array, state: Number) -> Number:
-                def read(i: Array) -> Token:
-                    return block.token(tiles[0], run * run_length + i)
-
-                def advance(i: Array, token: Token, state: Number) -> Number:
-                    state = token.advance(state)
-                    block.store(states.at[run * run_length + i], token.kind.zero_padding(state))
-                    return state
-
-                if keep_entries:
-                    block.store(entries.at[block.tile(step) * runs + run], state)
-                return block.walk(read, advance, state, run_length)
-
-            return block.loop(runs, one_run, carry[0]), ()
-
-        streams = (block.input_streams(), None), block.stream(states)
-        state, _ = stream_states(block, tables, one_tile, (_start(block, starts), ()), *streams)
-        pl.when(block.split == plan.splits - 1)(lambda: block.store(final, state))
-
-    entries = float32(batch, plan.time // run_length, parts, lanes) if keep_entries else None
-    outputs = like(scan.tokens[0]), like(scan.initial), entries, _tables(plan, scan)
-    name, starts = f"{scan.variant.recurrence}_forward", _starts(plan, scan, scan.initial)
-    return launch_blocks(kernel, name, plan, scan, starts, outputs)[:3]
-
-
-def backward(plan: Plan, scan: Scan, entries: Array, d_states: Array, d_final: Array) -> Gradients:
-    """Replays a few tokens from their entry state into registers, and walks them in reverse."""
-    (batch, _, lanes), time, variant = scan.initial.shape, d_states.shape[1], scan.variant
-    run_length = plan.replay_length(scan)
-    runs = plan.time_tile // run_length
-    is_steered = variant.recurrence == "samu"
-    sums_controls = is_steered and not variant.controls_per_lane
-    trained_constants = RECURRENCES[variant.recurrence].trained_constants
-
-    def kernel(block: Block, operands: Any, outputs: Any, terms: Ref | None = None) -> None:
-        (starts, entries, d_states), (d, tables) = operands, outputs
-
-        def one_tile(step: Array, carry: tuple, tiles: Any, d_tokens: list[Ref]) -> tuple:
-            inputs, d_states, entries = tiles
-
-            def one_run(i: Array, carry: tuple[Number, Number]) -> tuple[Number, Number]:
-                run, (from_future, d_constants) = runs - 1 - i, carry
-                first = block.tile(step) * plan.time_tile + run * run_length
-                state, replayed = block.load(entries.at[run]), []
-                for k in range(run_length):
-                    token = block.token(inputs, run * run_length + k)
-                    d_output = block.load(d_states.at[run * run_length + k])
-                    replayed.append((k, token, d_output, token.kind.zero_unless_continuing(state)))
-                    state = token.advance(state)
-
-                for k, token, d_output, multiplied in reversed(replayed):
-                    d_write, from_future = token.retreat(from_future, d_output)
-                    slopes = token.slopes(d_write, multiplied)
-                    for ref, value in zip(d_tokens, slopes.inputs, strict=True):
-                        block.store(ref.at[run * run_length + k], value)
-                    d_constants = plus(d_constants, slopes.constants)
-                    if terms is not None:
-                        block.store(terms.at[pl.ds(2 * k, 2)], slopes.controls)
-                    elif is_steered:
-                        block.store(d.controls.at[first + k], slopes.controls)
-                if terms is not None:
-                    _sum_rows(terms, d.controls.at[block.column, block.tile(step) * runs + run])
-                return from_future, d_constants
-
-            return lax.fori_loop(0, runs, one_run, carry)
-
-        to_past, d_constants = stream_states(
-            block,
-            tables,
-            one_tile,
-            (_start(block, starts), block.zeros(trained_constants)),
-            (block.input_streams(), block.stream(d_states), block.stream(entries, run_length)),
-            [block.stream(ref) for ref in d.tokens],
+        state = block.walk(
+            one_round,
+            lambda: block.load_common(starts.at[block.chunk]),
+            block.input_streams(),
+            (block.stream(outputs), block.stream(entries, plan.run) if keep_entries else None),
         )
-        pl.when(block.split == 0)(lambda: block.store(d.initial, to_past))
-        if d_constants:
-            block.store(d.constants.at[block.split], d_constants)
+        pl.when(block.chunk == plan.chunks - 1)(lambda: block.store_common(final, state))
 
-    def kernel_with_terms(block: Block, operands: Any, outputs: Any) -> None:
-        terms = shared((_TERM_ROWS, block.width + _ROW_PADDING), jnp.float32)
-        pl.run_scoped(lambda ref: kernel(block, operands, outputs, ref.at[:, : block.width]), terms)
-
-    columns = lanes // variant.lane_tile
-    sums_shape = columns, plan.time // run_length, _TERM_ROWS
-    control_shape = sums_shape if sums_controls else (plan.time, 2, lanes)
-    gradients = Gradients(
-        tuple(map(like, scan.tokens)),
-        float32(batch, *control_shape) if is_steered else None,
-        float32(batch, plan.splits, trained_constants, lanes) if trained_constants else None,
-        like(scan.initial),
+    starts, entries = whole_tiles(plan, starts), scan.like_entries(plan.run)
+    shapes = scan.like_outputs(), like(starts[:, 0]), entries if keep_entries else None
+    outputs, final, entries = launch_blocks(
+        kernel, "forward", plan, scan, starts, shapes, reverse=False, interpret=interpret
     )
-    operands = _starts(plan, scan, d_final, d_states), entries, d_states
-    outputs = gradients, _tables(plan, scan)
-    body, name = kernel_with_terms if sums_controls else kernel, f"{variant.recurrence}_backward"
-    d, _ = launch_blocks(body, name, plan, scan, operands, outputs, reverse=True)
-    if sums_controls:
-        sums = d.controls[..., : 2 * run_length].reshape(batch, columns, -1, 2)
-        d = d._replace(controls=jnp.moveaxis(sums, 1, -1))
-    return d._replace(controls=d.controls[:, :time]) if is_steered else d
+    return outputs, final[..., : scan.initial.shape[-1]], entries
 
 
-def _starts(plan: Plan, scan: Scan, start: Array, d_states: Array | None = None) -> Array:
-    """What each block starts from, or what all do: [batch, splits or 1, parts, lanes]."""
-    if plan.joined or plan.splits == 1:
-        return start[:, None]
-    return chunked.entry_states(plan, scan, start, d_states)
+def backward(
+    plan: Plan, scan: Scan, starts: Array, entries: Array, d_outputs: Array, interpret: bool
+) -> Gradients:
+    """Replays each run from its entry state into registers, and walks it in reverse.
+
+    The terms of shared controls' gradients go to shared memory, a row for each token and control,
+    and are summed once for each run.
+    """
+    trained, teams = runs.trained_constants(scan.variant), count_teams(plan.lane_tile)
+    is_summed = scan.variant.sums_controls
+
+    def kernel(block: Block, operands: Any, d: Any, terms: Ref | None = None) -> None:
+        starts, entries, d_outputs = operands
+
+        def one_round(run: Any, carry: tuple, inputs: Any, tiles: Any) -> tuple:
+            def store(k: int, d_rows: Number, d_controls: Number) -> None:
+                rows = *d_rows, *d_controls
+                for tile in tiles[:-1] if is_summed else tiles:
+                    block.store(tile, run, k, rows[: tile.shape[1]])
+                    rows = rows[tile.shape[1] :]
+                for i, term in enumerate(d_controls if is_summed else ()):
+                    block.teams.rows(terms, 0, 2 * k + i, TERM_ROWS)[..., : plan.lane_tile] = term
+
+            (gradient, d_constants), replayed = carry, _replay(block, inputs, run)
+            from_future = gradient
+            if teams > 1:
+                from_future, (gradient, _) = block.cross(_summary(replayed), Progress(gradient))
+            to_past, d_constants = block.walker.retreat(replayed, from_future, d_constants, store)
+            if terms is not None:
+                thread_barrier()
+                sums = block.teams.sum_rows(terms.at[:, : plan.lane_tile])
+                tiles[-1][pl.ds(run * TERM_ROWS, teams * TERM_ROWS)] = sums
+            return gradient if teams > 1 else to_past, d_constants
+
+        def start() -> tuple[Number, Number]:
+            zeros = block.spread((block.teams.full_common(0),)) * trained
+            return block.load_common(starts.at[block.chunk]), zeros
+
+        sinks = [block.stream(ref) for ref in d.tokens]
+        if is_summed:
+            size = plan.time_tile // plan.run * TERM_ROWS
+            sinks.append(block.flat_stream(d.controls.at[block.column], size))
+        elif scan.variant.controls_per_lane:
+            sinks.append(block.stream(d.controls))
+        to_past, d_constants = block.walk(
+            one_round,
+            start,
+            (block.input_streams(), block.stream(d_outputs), block.stream(entries, plan.run)),
+            sinks,
+        )
+        pl.when(block.chunk == 0)(lambda: block.store_common(d.initial, to_past))
+        for i, total in enumerate(d_constants):
+            block.teams.rows(block.own(d.constants).at[i], block.chunk * teams, 0, 1)[...] = total
+
+    def kernel_with_terms(*arguments: Any) -> None:
+        terms = shared(blocks.terms_shape(plan.lane_tile), jnp.float32)
+        pl.run_scoped(functools.partial(kernel, *arguments), terms)
+
+    (batch, _, lanes), starts = scan.initial.shape, whole_tiles(plan, starts)
+    columns = pl.cdiv(lanes, plan.lane_tile)
+    controls = None
+    if is_summed:
+        controls = float32(batch, columns, plan.time // plan.run * TERM_ROWS)
+    elif scan.variant.controls_per_lane:
+        controls = float32(batch, scan.time, 2, lanes)
+    constants = float32(batch, trained, plan.chunks * teams, starts.shape[-1]) if trained else None
+    d = launch_blocks(
+        kernel_with_terms if is_summed else kernel,
+        "backward",
+        plan,
+        scan,
+        (starts, entries, d_outputs),
+        Gradients(tuple(map(like, scan.tokens)), controls, constants, like(starts[:, 0])),
+        reverse=True,
+        interpret=interpret,
+    )
+    controls = d.controls
+    if is_summed:
+        controls = scan.by_group(
+            controls.reshape(batch, columns, -1, TERM_ROWS)[..., : 2 * plan.run]
+        )
+    constants = d.constants[..., :lanes].sum(2) if trained else None
+    return Gradients(d.tokens, controls, constants, d.initial[..., :lanes])
 
 
-def _tables(plan: Plan, scan: Scan) -> summaries.SummaryTables | None:
-    """Where a joined plan's blocks swap their summaries."""
-    return summaries.table_shapes(plan, scan) if plan.joined else None
+def summarise(
+    plan: Plan, scan: Scan, entries: Array | None, d_outputs: Array | None, interpret: bool
+) -> tuple[Array, Array | None]:
+    variant, reverse = scan.variant, d_outputs is not None
+    (batch, parts, lanes), rows = scan.initial.shape, sum(x.shape[3] for x in scan.tokens)
+    gate_rows = range(rows - parts * variant.gated, rows)
+    needed: Any = range(rows - len(gate_rows))
+    if reverse:  # A gradient's summary needs no state, and so no write, but to undo a ReLU.
+        needed = needed if variant.relu else RECURRENCES[variant.recurrence].multiplier_inputs
+        needed = *needed, *gate_rows
+
+    def kernel(block: Block, operands: Any, tables: Any) -> None:
+        def one_round(run: Any, progress: Progress, inputs: Any, __: Any) -> Progress:
+            if reverse:
+                return block.cross(_summary(_replay(block, inputs, run)), progress)[1]
+            tokens = [each.token for each in block.read(inputs, run)]
+            return block.cross(runs.summarise(tokens), progress)[1]
+
+        def start() -> Progress:
+            zero, one = map(block.teams.full_common, (0, 1))
+            return Progress((zero,) * parts, () if tables[1] is None else (one,))
+
+        streams = block.input_streams(needed)
+        if reverse:
+            streams = streams, block.stream(operands[1]), block.stream(operands[0], plan.run)
+        for table, value in zip(tables, block.walk(one_round, start, streams), strict=True):
+            if value:
+                block.store_common(table.at[block.chunk], value)
+
+    table = float32(batch, plan.chunks, parts, lanes + -lanes % plan.lane_tile)
+    q, product = launch_blocks(
+        kernel,
+        "backward_summaries" if reverse else "forward_summaries",
+        plan,
+        scan,
+        (entries, d_outputs),
+        (table, None if variant.recurrence == "samu" else table),
+        reverse=reverse,
+        interpret=interpret,
+    )
+    return q[..., :lanes], None if product is None else product[..., :lanes]
 
 
-def _start(block: Block, starts: Ref) -> Number:
-    return block.load(starts.at[block.split if starts.shape[0] > 1 else 0])
+def _replay(block: Block, inputs: Any, run: Any) -> list[runs.Replayed]:
+    tokens, d_outputs, entries = inputs
+    d_run = [block.load(d_outputs, run, k) for k in range(block.plan.run)]
+    return block.walker.replay(block.read(tokens, run), d_run, block.load(entries, run))
 
 
-def _sum_rows(terms: Ref, sums: Ref) -> None:
-    barrier()
-    sums[...] = plgpu.load(terms, layout=_ROW_SUM_LAYOUT, optimized=False).sum(axis=1)
-    barrier()
+def _summary(run: list[runs.Replayed]) -> Any:
+    return runs.summarise([each.token for each in run], [each.d_state for each in run])

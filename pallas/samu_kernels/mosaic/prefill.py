@@ -15,14 +15,14 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from samu_kernels.arithmetic import Number
 from samu_kernels.backend import CONTINUE, PADDING, RESET, like
 from samu_kernels.mosaic import projection
-from samu_kernels.mosaic.arithmetic import Number
 from samu_kernels.mosaic.launch import THREADS, Ref, barrier, launch, shared
 from samu_kernels.mosaic.projection import ROWS
-from samu_kernels.mosaic.recurrences import Kind, Samu
 from samu_kernels.mosaic.steering import SamuParameters, mode_constants, project_and_steer
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
+from samu_kernels.recurrences import Kind, Samu
 
 _LANES = plgpu.Layout.WG_STRIDED((THREADS,), vec_size=1)
 _PADDED_ROW = THREADS + 8  # So that the rows of a product fall in different banks.

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.mosaic.arithmetic import Number
+from samu_kernels.arithmetic import Number
 from samu_kernels.mosaic.directions import Directions
 from samu_kernels.mosaic.launch import Ref, barrier, shared
 

@@ -1,19 +1,21 @@
-"""The Mosaic GPU back end of the scans: its settings, and their defaults for a shape."""
+"""The Mosaic GPU back end of the scans: its settings, and the rules that fill them in by shape."""
 
 import dataclasses
-import os
 
 from jax import Array
 from jax.experimental import pallas as pl
 
-from samu_kernels.backend import Gradients, Scan
-from samu_kernels.mosaic import passes
-from samu_kernels.mosaic.blocks import Plan, laid_out
-from samu_kernels.mosaic.launch import MULTIPROCESSORS, THREADS
+from samu_kernels.backend import NARROWEST_TILE, Gradients, Plan, Scan
+from samu_kernels.mosaic import blocks, passes
+from samu_kernels.mosaic.launch import MULTIPROCESSORS, SHARED_BYTES_OF_TWO_BLOCKS, THREADS
+from samu_kernels.mosaic.layouts import count_teams
 
-_BLOCKS_TO_FILL_A_GPU = 2 * MULTIPROCESSORS
-_SHORTEST_DEFAULT_CHUNK = 64
-_LARGEST_CLUSTER = 8
+_LONGEST_RUN = 16  # The backward pass holds about ten registers for each token of a run.
+_SHORTEST_TILE = 8  # Its controls fill the least that the copy engine can align.
+_LONGEST_TILE = 64
+_FULL_CARD = 240  # Blocks: nearly two for each multiprocessor
+_FEWEST_UNCHUNKED_BLOCKS = 64
+_SHORTEST_DEFAULT_CHUNK = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,45 +28,69 @@ class Mosaic:
     mode_tile: int | None = None
     interpret: bool = False
 
-    @property
-    def lane_tile(self) -> int:
-        return self.mode_tile or THREADS
-
-    def forward(self, scan: Scan, keep_entries: bool) -> tuple[Array, Array, Array | None]:
-        plan = self.plan(scan)
-        return passes.forward(plan, laid_out(plan, scan), keep_entries)
-
-    def backward(self, scan: Scan, entries: Array, d_states: Array, d_final: Array) -> Gradients:
-        plan = self.plan(scan)
-        return passes.backward(plan, laid_out(plan, scan), entries, d_states, d_final)
-
     def plan(self, scan: Scan) -> Plan:
-        batch, time, _, lanes = scan.tokens[0].shape
-        if self.schedule == "joined":
-            is_light = (
-                scan.tokens[0].itemsize * self.lane_tile <= 256
-                and not scan.variant.controls_per_lane
-            )
-            tile = self.time_tile or (32 if is_light else 16)
-            cluster = min(_largest_cluster(self.interpret), pl.next_power_of_2(pl.cdiv(time, tile)))
-            return Plan(tile, pl.cdiv(time, tile * cluster), cluster, cluster > 1, self.interpret)
+        lane_tile = self._lane_tile(scan)
+        teams, run = count_teams(lane_tile), _longest_run(scan, lane_tile)
+        tile = self.time_tile or min(max(teams * run, _SHORTEST_TILE), self.chunk or _LONGEST_TILE)
+        chunk = self._chunk(scan, lane_tile)
+        if chunk >= scan.time:
+            chunk = pl.cdiv(scan.time, tile) * tile
+        return Plan(lane_tile, min(run, tile // teams), tile, chunk, pl.cdiv(scan.time, chunk))
 
-        tile = self.time_tile or (8 if min(time, self.chunk or time) <= 8 else 16)
-        blocks = batch * lanes // self.lane_tile
-        chunk = self.chunk or _default_chunk(time, blocks)
-        fills_gpu = blocks >= _BLOCKS_TO_FILL_A_GPU and not (self.schedule or self.chunk)
-        if self.schedule == "serial" or fills_gpu or chunk >= time:
-            return Plan(tile, pl.cdiv(time, tile), interpret=self.interpret)
-        return Plan(tile, chunk // tile, pl.cdiv(time, chunk), interpret=self.interpret)
+    def forward(
+        self, plan: Plan, scan: Scan, starts: Array, keep_entries: bool
+    ) -> tuple[Array, Array, Array | None]:
+        return passes.forward(plan, scan, starts, keep_entries, self.interpret)
+
+    def backward(
+        self, plan: Plan, scan: Scan, starts: Array, entries: Array, d_outputs: Array
+    ) -> Gradients:
+        return passes.backward(plan, scan, starts, entries, d_outputs, self.interpret)
+
+    def summarise(
+        self, plan: Plan, scan: Scan, entries: Array | None, d_outputs: Array | None
+    ) -> tuple[Array, Array | None]:
+        return passes.summarise(plan, scan, entries, d_outputs, self.interpret)
+
+    def for_chunks(self) -> "Mosaic":
+        return Mosaic("joined", time_tile=16, interpret=self.interpret)
+
+    def _lane_tile(self, scan: Scan) -> int:
+        """The widest that leaves no more threads idle than a narrower one, and fills the card."""
+        batch, _, lanes = scan.initial.shape
+        if self.mode_tile or self.schedule == "joined":
+            return min(self.mode_tile or NARROWEST_TILE, scan.widest_tile)
+        tiles = [t for t in (128, 64, 32) if t <= scan.widest_tile and -lanes % t < NARROWEST_TILE]
+        # With a given tile of time, the teams would make the run depend on the batch.
+        if self.schedule == "serial" or self.time_tile or self.chunk or scan.time <= _LONGEST_RUN:
+            return tiles[0]
+        return next((t for t in tiles if batch * pl.cdiv(lanes, t) >= _FULL_CARD), tiles[-1])
+
+    def _chunk(self, scan: Scan, lane_tile: int) -> int:
+        """Chunks read the tokens twice, so they pay only where most of the card would idle."""
+        batch, _, lanes = scan.initial.shape
+        count = batch * pl.cdiv(lanes, lane_tile)
+        if self.chunk:
+            return self.chunk
+        if self.schedule is None and count < _FEWEST_UNCHUNKED_BLOCKS:
+            shortest = _SHORTEST_DEFAULT_CHUNK
+        elif self.schedule == "chunked":
+            shortest = _LONGEST_TILE
+        else:
+            return scan.time
+        chunks = max(2, 4 * MULTIPROCESSORS // count)
+        return max(shortest, pl.cdiv(scan.time, chunks * _LONGEST_TILE) * _LONGEST_TILE)
 
 
-def _largest_cluster(interpret: bool) -> int:
-    """An interpreted block holds one of XLA's threads while it waits, so too few would deadlock."""
-    threads = int(os.environ.get("PJRT_NPROC", "0"))
-    return 2 if interpret and threads < 2 * _LARGEST_CLUSTER else _LARGEST_CLUSTER
-
-
-def _default_chunk(time: int, blocks: int) -> int:
-    """The longest that leaves several waves of blocks, so that the last wave is a small share."""
-    longest = max(1, time * blocks // (4 * _BLOCKS_TO_FILL_A_GPU))
-    return max(_SHORTEST_DEFAULT_CHUNK, min(pl.next_power_of_2(longest), 1024))
+def _longest_run(scan: Scan, lane_tile: int) -> int:
+    """The longest that fits the registers, and lets two backward blocks share a multiprocessor."""
+    parts, lanes = scan.initial.shape[1], max(lane_tile, THREADS)
+    tokens = sum(x.shape[3] * x.dtype.itemsize for x in scan.tokens)
+    controls = 4 * (4 + 2) * scan.variant.controls_per_lane
+    # A lane's tokens and their gradients, in two stages each, and the outputs' gradient.
+    per_token = 2 * (2 * tokens + parts * scan.tokens[0].dtype.itemsize + controls)
+    room = SHARED_BYTES_OF_TWO_BLOCKS - blocks.scratch_bytes(scan, NARROWEST_TILE, True) - 4096
+    run = _LONGEST_RUN * THREADS // lanes
+    if run * lanes * per_token > room or scan.time <= run // 2:
+        run //= 2
+    return run

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
-from samu_kernels.mosaic import arithmetic
-from samu_kernels.mosaic.arithmetic import Number
+from samu_kernels import arithmetic
+from samu_kernels.arithmetic import Number
 from samu_kernels.mosaic.launch import Ref
 from samu_kernels.mosaic.projection import BY_ROW, ROWS, Result, load, project, zeros
 

@@ -11,10 +11,18 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from samu_kernels.mosaic.launch import Ref, barrier, check_alignment, shared
+from samu_kernels.mosaic.launch import (
+    SHARED_BYTES_OF_ONE_BLOCK,
+    SHARED_BYTES_OF_TWO_BLOCKS,
+    Ref,
+    barrier,
+    check_alignment,
+    shared,
+)
 
 _OUTPUT_STAGES = 2
 _MOST_STAGES = 8
+_BARRIER_BYTES = 512  # With their alignment, and Mosaic GPU's own scratch
 # An H100 needs some 30 KB in flight on each multiprocessor to keep its memory busy.
 _BYTES_IN_FLIGHT = 48 * 1024
 
@@ -78,16 +86,20 @@ def stream_tiles(
     outputs: Any = (),
     *,
     bytes_in_flight: int = _BYTES_IN_FLIGHT,
+    other_bytes: int | None = None,
 ) -> Carry:
     """Runs `carry = body(step, carry, input tiles, output tiles)`, on pytrees of `Stream`s.
 
     `start` makes the first carry while the first inputs load. The next inputs load and the last
-    outputs drain while the body runs.
+    outputs drain while the body runs. Given `other_bytes`, the rest of the block's shared memory,
+    the pipeline is made shallower until it fits beside that.
     """
     sources, input_tree = jax.tree.flatten(inputs)
     sinks, output_tree = jax.tree.flatten(outputs)
     stages = min(steps, _MOST_STAGES, max(2, bytes_in_flight // sum(s.bytes for s in sources)))
     output_stages = min(steps, _OUTPUT_STAGES)
+    if other_bytes is not None:
+        stages, output_stages = _fitted(sources, sinks, stages, output_stages, other_bytes)
 
     def run(loaded: Ref, input_slots: list[Ref], output_slots: list[Ref]) -> Carry:
         def fetch(step: Array, stage: Array) -> None:
@@ -126,3 +138,16 @@ def stream_tiles(
         [source.slots(stages) for source in sources],
         [sink.slots(output_stages) for sink in sinks],
     )
+
+
+def _fitted(
+    sources: list[Stream], sinks: list[Stream], stages: int, output_stages: int, other_bytes: int
+) -> tuple[int, int]:
+    """The deepest pipeline with which two blocks fit a multiprocessor, or failing that one."""
+    depths = [(n, output_stages) for n in range(stages, 1, -1)] + [(min(stages, 2), 1)]
+    input_bytes, output_bytes = (sum(s.bytes for s in streams) for streams in (sources, sinks))
+    for room in (SHARED_BYTES_OF_TWO_BLOCKS, SHARED_BYTES_OF_ONE_BLOCK):
+        for n, m in depths:
+            if n * input_bytes + m * output_bytes + other_bytes + _BARRIER_BYTES <= room:
+                return n, m
+    return 1, 1

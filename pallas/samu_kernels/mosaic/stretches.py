@@ -10,11 +10,11 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from samu_kernels.arithmetic import Number
 from samu_kernels.backend import PADDING, RESET, token_kinds
-from samu_kernels.mosaic.arithmetic import Number
 from samu_kernels.mosaic.launch import MULTIPROCESSORS, THREADS, Ref, barrier, launch, shared
-from samu_kernels.mosaic.recurrences import Kind
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
+from samu_kernels.recurrences import Kind
 
 _RESIDENT_BLOCKS = 4 * MULTIPROCESSORS
 # A short stretch spends its time on starting, and a long one leaves the card idle at the end.

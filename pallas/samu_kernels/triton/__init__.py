@@ -1,5 +1,5 @@
-"""Serial scans in Triton, through jax-triton, for the cards that Mosaic GPU doesn't serve."""
+"""The scans in Triton, through jax-triton, for the cards that Mosaic GPU doesn't serve."""
 
-from samu_kernels.triton.calls import Triton
+from samu_kernels.triton.schedules import Triton
 
 __all__ = ["Triton"]

@@ -20,7 +20,15 @@ from samu_jax.ops.backends.pallas import Pallas
 from samu_jax.ops.backends.reference import Reference
 from samu_jax.ops.backends.triton import Triton
 from samu_jax.ops.backends.xla import Xla
-from samu_jax.ops.requests import Cell, Recurrence, Scan, Workload, map_batched
+from samu_jax.ops.requests import (
+    Cell,
+    Convolution,
+    Recurrence,
+    Request,
+    Scan,
+    Workload,
+    map_batched,
+)
 
 Name = Literal["auto", "reference", "xla", "associative", "pallas", "pallas_interpret", "triton"]
 IMPLEMENTATIONS: tuple[Name, ...] = typing.get_args(Name)
@@ -49,15 +57,17 @@ def resolve(implementation: Implementation | str) -> Backend:
     return backend
 
 
-def run(implementation: Implementation, request: Scan | Cell) -> tuple[Any, Any]:
-    """Runs a scan or a cell that has any number of batch axes."""
+def run(implementation: Implementation, request: Request) -> tuple[Any, Any]:
+    """Runs a request that has any number of batch axes."""
     backend, batch = resolve(implementation), request.shape[:-2]
     if 0 in request.shape:
         backend = Reference()  # There is nothing to launch.
     size = math.prod(batch)
     request = map_batched(lambda x: jnp.reshape(x, (size, *jnp.shape(x)[len(batch) :])), request)
     backend.check(request.workload)
-    method: Any = backend.cell if isinstance(request, Cell) else backend.scan
+    method: Any = {Scan: backend.scan, Cell: backend.cell, Convolution: backend.convolve}[
+        type(request)
+    ]
     is_split = 0 not in request.shape and sharding.is_split(size)
     results = sharding.on_each_shard(method, request) if is_split else method(request)
     return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), results)
@@ -76,7 +86,7 @@ def resolve_implementation(
 
     Args:
         name: An `implementation`.
-        recurrence: "samu", "real" or "rglru".
+        recurrence: "samu", "real", "rglru" or "mingru".
         shape: (*batch, time, real states).
         dtype: The writes' dtype.
         groups: SAMU's controllers.

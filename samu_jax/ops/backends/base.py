@@ -7,8 +7,9 @@ from typing import Any, TypeVar, cast
 import jax
 from jax import Array
 
-from samu_jax.ops import arguments, equations
-from samu_jax.ops.requests import Cell, Scan, Workload
+from samu_jax.ops import equations
+from samu_jax.ops.equations.convolution import convolve
+from samu_jax.ops.requests import Cell, Convolution, Request, Scan, Workload
 
 _FIRST_JAX_WITH_KERNELS = (0, 11)
 
@@ -23,8 +24,8 @@ def jitted(method: _Method) -> _Method:
 class Backend:
     """A way to run the recurrences: pass one as `implementation`.
 
-    `cell` calls `scan`, which calls `solve`. A subclass gives one of the last two, and overrides
-    whatever else it does better than XLA. Equal back ends share their compiled programs, so make it
+    `cell` calls `scan`, which calls `solve`. A subclass gives `solve`, or overrides whatever
+    it does better than XLA. Equal back ends share their compiled programs, so make it
     a frozen dataclass of its settings.
     """
 
@@ -38,22 +39,30 @@ class Backend:
     def cell(self, cell: Cell) -> tuple[Any, Array]:
         """Returns the final carry and the outputs. Here XLA does all but the scan."""
         of_cell = equations.CELLS[cell.recurrence]
-        scan = dataclasses.replace(of_cell.scan_of(cell), is_shard=cell.is_shard)
+        handed_on = {
+            name: getattr(cell, name) for name in ("relu", "gate", "gate_bias", "is_shard")
+        }
+        scan = dataclasses.replace(of_cell.scan_of(cell), **handed_on)
         self.check(scan.workload)
-        return of_cell.results(cell, *self.scan(scan))
+        ys, final = self.scan(scan)
+        return of_cell.carry_after(cell, final), ys
 
     @jitted
     def scan(self, scan: Scan) -> tuple[Array, Array]:
-        """Returns the states, in the first token array's dtype and zero on padding, and the last.
+        """Returns the outputs, which are zero on padding, and the last state.
 
-        Here XLA does the gates, the padding and the dtypes.
+        Here XLA does the biases, the gates, the ReLU, the padding and the dtypes.
         """
         if 0 in scan.shape:
-            return scan.tokens[0], scan.state
+            return scan.tokens[0].reshape(scan.shape), scan.state
         with jax.named_scope(f"{scan.recurrence}_scan"):
             states = self.solve(equations.without_gates(scan))
-            outputs = arguments.zero_padding(scan.mask, states)
-            return outputs.astype(scan.tokens[0].dtype), states[:, -1]
+            return equations.outputs(scan, states), states[:, -1]
+
+    @jitted
+    def convolve(self, convolution: Convolution) -> tuple[Array, Array]:
+        """Returns the outputs, which are zero on padding, and the final carry."""
+        return convolve(convolution)
 
     def solve(self, scan: Scan) -> Array:
         """Returns the state after each token of a "real" or a "samu" scan. Padding holds the state.
@@ -85,6 +94,34 @@ class Backend:
 
 class Kernels(Backend):
     """A back end from `samu_kernels`: it needs an NVIDIA GPU, and has one reverse derivative."""
+
+    def settings(self) -> Any:
+        """Imports its `samu_kernels.backend.Backend`, so that other users load no GPU module."""
+        raise NotImplementedError
+
+    @jitted
+    def scan(self, scan: Scan) -> tuple[Array, Array]:
+        import samu_kernels
+
+        self.check_request(scan)
+        count = 1 if scan.recurrence == "samu" else len(scan.tokens)
+        with jax.named_scope(f"{scan.recurrence}_scan"):
+            return samu_kernels.scan(
+                self.settings(),
+                scan.recurrence,
+                scan.tokens[:count],
+                scan.tokens[count:],
+                scan.shared,
+                scan.state,
+                scan.reset,
+                scan.mask,
+                biases=scan.biases,
+                relu=scan.relu,
+                gate=None if scan.gate is None else (scan.gate, cast(Array, scan.gate_bias)),
+            )
+
+    def check_request(self, request: Request) -> None:
+        """Raises a ValueError for what the sizes alone don't show."""
 
     def not_installed(self) -> str | None:
         if jax.__version_info__ >= _FIRST_JAX_WITH_KERNELS:

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from samu_jax.ops import arguments, derivatives
+from samu_jax.ops import arguments, derivatives, equations
 from samu_jax.ops.backends.base import Backend, Kernels, compute_capability, jitted
-from samu_jax.ops.requests import Cell, Scan, Workload
+from samu_jax.ops.requests import Cell, Convolution, Request, Workload
 
 # Past one tile of tokens, a block reads the weights again for each, and can't split time.
 _LONGEST_FUSED_BY_DEFAULT = 64
@@ -27,11 +27,12 @@ class Pallas(Kernels):
     `Pallas()` is `"pallas"`. A setting that is left as None follows from the shape.
 
     Attributes:
-        schedule: "serial" gives each block a whole sequence. "chunked" splits time between
-            blocks, in three launches. "joined" splits it within clusters of blocks, in one.
+        schedule: "serial" gives each block a whole sequence. "joined" does too, but takes few
+            lanes, so that the block's warps can split time. "chunked" splits time between blocks,
+            and reads the inputs twice.
         chunk: The tokens of a block, in the chunked schedule: 8, 16, 32 or a larger power of two.
         time_tile: The tokens that a block copies at once: 8, 16, 32 or 64.
-        mode_tile: The modes or real channels of a scan's block: 128 or 256.
+        mode_tile: The most modes or real channels of a scan's block: 32, 64, 128 or 256.
         step_tile: Those of a block of a cell's one-launch step: 16, 32 or 64.
         fused: Whether a cell does its matrix products and its recurrence in one launch, when it
             is not being differentiated.
@@ -56,7 +57,7 @@ class Pallas(Kernels):
         choices: dict[str, tuple[Any, ...]] = {
             "schedule": ("serial", "chunked", "joined"),
             "time_tile": (8, 16, 32, 64),
-            "mode_tile": (128, 256),
+            "mode_tile": (32, 64, 128, 256),
             "step_tile": (16, 32, 64),
             "fused": (True, False),
             "interpret": (True, False),
@@ -94,26 +95,33 @@ class Pallas(Kernels):
         if workload.is_cell:
             tiles = (16, 32, 64) if workload.time == 1 else (None,)
             return [vary(fused=False), *(vary(fused=True, step_tile=tile) for tile in tiles)]
+        if workload.op == "convolution":
+            return [self]
         if workload.time <= 32:
             return [vary(schedule="serial")]
         found: list[Backend] = [vary(schedule=s) for s in ("serial", "chunked", "joined")]
         found.append(vary(chunk=32 if workload.time <= 256 else 256))
         # Half the default tile of time lets more blocks share a multiprocessor.
         found += [vary(schedule=s, time_tile=8) for s in ("serial", "chunked")]
-        if workload.dtype != "float32" and workload.group_lanes % 256 == 0:
-            found.append(vary(schedule="chunked", mode_tile=256))
-        return found
+        return [*found, vary(schedule="joined", mode_tile=64)]
 
-    @jitted
-    def scan(self, scan: Scan) -> tuple[Array, Array]:
-        import samu_kernels
+    def settings(self) -> Any:
         from samu_kernels.mosaic import Mosaic
 
-        self._check_one_device(scan)
-        settings = Mosaic(self.schedule, self.chunk, self.time_tile, self.mode_tile, self.interpret)
-        kernels = getattr(samu_kernels, f"{scan.recurrence}_scan")
-        with jax.named_scope(f"{scan.recurrence}_scan"):
-            return kernels(settings, *scan.tokens, *scan.shared, scan.state, scan.reset, scan.mask)
+        return Mosaic(self.schedule, self.chunk, self.time_tile, self.mode_tile, self.interpret)
+
+    @jitted
+    def convolve(self, convolution: Convolution) -> tuple[Array, Array]:
+        from samu_kernels import mosaic
+
+        self.check_request(convolution)
+        c = convolution
+        with jax.named_scope("convolution"):
+            return mosaic.convolve(
+                *(c.xs, c.carry, c.w, c.b, c.reset, c.mask),
+                input_bias=c.input_bias,
+                interpret=self.interpret,
+            )
 
     def cell(self, cell: Cell) -> tuple[Any, Array]:
         return self._fused_cell(cell) if self.fuses(cell) else super().cell(cell)
@@ -146,15 +154,17 @@ class Pallas(Kernels):
     def _launch_cell(self, cell: Cell) -> tuple[Any, Array]:
         from samu_kernels import mosaic
 
-        self._check_one_device(cell)
+        self.check_request(cell)
         operands = cell.params, cell.carry, cell.xs, cell.reset, cell.mask
         options: dict[str, Any] = dict(step_tile=self.step_tile, interpret=self.interpret)
         with jax.named_scope(cell.workload.op):
             if cell.recurrence == "samu":
                 options |= dict(control_scale=cell.control_scale, relu=cell.relu)
-                return mosaic.samu_cell(*operands, **options)
-            carry, ys = mosaic.rglru_cell(*operands, **options)
-        return cell.carry._make(carry), ys
+                carry, ys = mosaic.samu_cell(*operands, **options)
+            else:
+                parts, ys = mosaic.rglru_cell(*operands, **options)
+                carry = cell.carry._make(parts)
+        return carry, equations.gated(ys, cell.gate, cell.gate_bias, cell.mask)
 
     def _misfit(self, workload: Workload) -> str | None:
         """Why the one-launch kernels don't take this card, or these sizes."""
@@ -163,6 +173,8 @@ class Pallas(Kernels):
             return f"its products need a Hopper GPU, not one of compute capability {capability}"
         if workload.dtype != "bfloat16":
             return f"the input and dtype must be bfloat16, not {workload.dtype}"
+        if workload.op == "mingru_cell":
+            return "the minGRU has no such kernel"
         if workload.op == "rglru_cell":
             if workload.time > 1:
                 return "RG-LRU has such a kernel only for a step"
@@ -180,7 +192,7 @@ class Pallas(Kernels):
                 return f"{name} must be a multiple of {unit}, not {size}"
         return None
 
-    def _check_one_device(self, request: Scan | Cell) -> None:
+    def check_request(self, request: Request) -> None:
         # Each device checks the interpreter's shared memory while the others are still using it.
         if self.interpret and request.is_shard:
             raise ValueError("JAX's GPU interpreter runs on one device, but this batch is sharded")

@@ -4,23 +4,16 @@ import dataclasses
 import importlib.util
 from typing import Any
 
-import jax
-from jax import Array
-
-from samu_jax.ops.backends.base import Backend, Kernels, compute_capability, jitted
-from samu_jax.ops.requests import Scan, Workload
+from samu_jax.ops.backends.base import Backend, Kernels, compute_capability
+from samu_jax.ops.requests import Workload
 
 
 @dataclasses.dataclass(frozen=True)
 class Triton(Kernels):
-    @jitted
-    def scan(self, scan: Scan) -> tuple[Array, Array]:
+    def settings(self) -> Any:
         import samu_kernels.triton
 
-        settings = samu_kernels.triton.Triton()
-        kernels = getattr(samu_kernels, f"{scan.recurrence}_scan")
-        with jax.named_scope(f"{scan.recurrence}_scan"):
-            return kernels(settings, *scan.tokens, *scan.shared, scan.state, scan.reset, scan.mask)
+        return samu_kernels.triton.Triton()
 
     def unsupported_device(self, device: Any) -> str | None:
         if compute_capability(device):
@@ -33,4 +26,4 @@ class Triton(Kernels):
         return super().not_installed() or "needs the extra: pip install 'samu-jax[triton]'"
 
     def candidates(self, workload: Workload) -> list[Backend]:
-        return [] if workload.is_cell else [self]
+        return [] if workload.is_cell or workload.op == "convolution" else [self]

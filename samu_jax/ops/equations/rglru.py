@@ -1,5 +1,6 @@
 """RG-LRU's equations, from its parameter tree to its states."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from samu_jax.ops import arguments
+from samu_jax.ops.equations.products import block_diagonal
 from samu_jax.ops.requests import Cell, Scan
 
 GATES = "input_gate", "a_gate"
@@ -24,14 +26,17 @@ class RGLRUCarry(NamedTuple):
 
 def scan_of(cell: Cell) -> Scan:
     xs, carry = cell.xs, cell.carry
-    tokens = xs, *(_logits(xs, **cell.params[name]) for name in GATES)
+    gates = [cell.params[name] for name in GATES]
+    tokens = xs, *block_diagonal(xs, [gate["w"] for gate in gates])
     reset = with_first_tokens(cell.reset, cell.mask, carry.started == 0, xs.shape[-2])
-    return scan(tokens, cell.params["a_param"], carry.state, reset, cell.mask)
+    plain = scan(tokens, cell.params["a_param"], carry.state, reset, cell.mask)
+    biases = tuple(gate["b"].astype(plain.state.dtype).ravel() for gate in gates)
+    return dataclasses.replace(plain, biases=biases)
 
 
-def results(cell: Cell, states: Array, final: Array) -> tuple[RGLRUCarry, Array]:
+def carry_after(cell: Cell, final: Array) -> RGLRUCarry:
     is_real = jnp.ones(cell.shape[:-1], bool) if cell.mask is None else cell.mask
-    return RGLRUCarry(final, jnp.where(is_real.any(axis=-1), 1, cell.carry.started)), states
+    return RGLRUCarry(final, jnp.where(is_real.any(axis=-1), 1, cell.carry.started))
 
 
 def scan(
@@ -45,16 +50,6 @@ def scan(
     state = arguments.starting_state(state, *tokens, a_param)
     rate = _GATE_SHARPNESS * jax.nn.softplus(a_param.astype(state.dtype))
     return Scan("rglru", tokens, (rate,), state, reset, mask)
-
-
-def _logits(x: Array, w: Array, b: Array) -> Array:
-    by_block = x.reshape(*x.shape[:-1], *b.shape)
-    y = jnp.einsum("...hi,hij->...hj", by_block, w.astype(x.dtype)).reshape(x.shape)
-    if jax.default_backend() == "cpu":
-        # XLA moves the block axis first for this product. Without the barrier it fuses the gates'
-        # arithmetic into those transposes, and the whole cell takes twice as long.
-        y = lax.optimization_barrier(y)
-    return y + lax.broadcast_to_rank(b.astype(x.dtype).ravel(), y.ndim)
 
 
 def with_first_tokens(reset: Array | None, mask: Array | None, is_fresh: Array, time: int) -> Array:
@@ -78,14 +73,9 @@ _sqrt_of_bounded_slope.defjvps(
 )
 
 
-@jax.checkpoint  # Cheap to recompute, and it would keep several arrays of the states' size.
 def write_and_decay(
-    per_token: tuple[Array, ...], rate: Array, reset: Array | None, mask: Array | None
+    x: Array, input_logits: Array, a_logits: Array, rate: Array, reset: Array | None
 ) -> tuple[Array, Array]:
-    """The terms of the scan, in `rate`'s dtype."""
-    x, input_logits, a_logits = (
-        arguments.zero_padding(mask, v).astype(rate.dtype) for v in per_token
-    )
     log_a = -rate[None, None] * jax.nn.sigmoid(a_logits)
     scale = _sqrt_of_bounded_slope(-jnp.expm1(2 * log_a))
     if reset is not None:

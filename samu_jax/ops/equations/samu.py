@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from samu_jax.ops import arguments
+from samu_jax.ops.equations.products import in_full_precision
 from samu_jax.ops.requests import Cell, Scan
 
 SIGNALS = "radial", "phase"
@@ -22,8 +22,7 @@ class Controller(NamedTuple):
 
     def project(self, selector: Array) -> Array:
         # In bfloat16 or TF32 the directions' gradients would be 0.2% off.
-        selector = selector.astype(self.directions.dtype)
-        projection = jnp.dot(selector, self.directions[:-1], precision="highest")
+        projection = in_full_precision(selector, self.directions[:-1])
         return projection + lax.broadcast_to_rank(self.directions[-1], projection.ndim)
 
 
@@ -90,8 +89,8 @@ def scan_of(cell: Cell) -> Scan:
     return scan(write, eta, delta, modes.nu, modes.theta, cell.carry, cell.reset, cell.mask)
 
 
-def results(cell: Cell, states: Array, final: Array) -> tuple[Array, Array]:
-    return final, jax.nn.relu(states) if cell.relu else states
+def carry_after(cell: Cell, final: Array) -> Array:
+    return final
 
 
 def scan(

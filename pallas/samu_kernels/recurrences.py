@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from samu_kernels.backend import CONTINUE, STEEPEST_SQRT, RecurrenceName
-from samu_kernels.mosaic import arithmetic
-from samu_kernels.mosaic.arithmetic import LOG2_E, Number, conjugate, times, where, zeros_like
+from samu_kernels import arithmetic
+from samu_kernels.arithmetic import LOG2_E, Number, conjugate, times, where, zeros_like
+from samu_kernels.backend import RecurrenceName
 
-_GATE_SHARPNESS = 8.0
+GATE_SHARPNESS = 8.0
+_STEEPEST_SQRT = 1000.0  # The bound on the slope of RG-LRU's square root.
 
 
 class Kind(NamedTuple):
@@ -38,10 +38,10 @@ class Slopes(NamedTuple):
 
 class Token(NamedTuple):
     kind: Kind
-    controls: Number
     multiplier: Number
     write: Number
-    slopes: Callable[[Number, Number], Slopes]  # Of the write's gradient, and the state multiplied.
+    # Takes the write's gradient, and the state that the multiplier was applied to.
+    slopes: Callable[[Number, Number], Slopes] | None = None
 
     def advance(self, state: Number) -> Number:
         updated = arithmetic.times_plus(self.multiplier, state, self.write)
@@ -58,10 +58,8 @@ class Token(NamedTuple):
 class Recurrence:
     """Made in a kernel, from its lanes' constants. `backend.Scan` lists the rows of the tables."""
 
-    multiplier_inputs: tuple[int, ...] = ()  # Which of the token arrays the multiplier depends on.
-    controls = 1
+    multiplier_inputs: tuple[int, ...] = ()  # Which of a token's inputs its multiplier depends on
     trained_constants = 0
-    replay_registers: int  # What a lane holds for each token between its replay and its gradient.
 
     def __init__(self, constants: Sequence[Array]) -> None:
         pass
@@ -71,18 +69,16 @@ class Recurrence:
 
 
 class Samu(Recurrence):
-    controls = 4
     trained_constants = 2
-    replay_registers = 6
 
     def __init__(self, constants: Sequence[Array]) -> None:
-        self.nu, *turn = constants
+        self.nu, *turn = constants[:3]
         self.turn, self.log2_radius = tuple(turn), self.nu * -LOG2_E
 
     def token(self, kind: Kind, inputs: Sequence[Any], controls: Number) -> Token:
-        code, rate, *shift = controls
-        radius = lax.exp2(self.log2_radius * rate)
-        multiplier = times((radius,), times(self.base_turn(code), tuple(shift)))
+        _, rate, *shift = controls
+        radius = arithmetic.exp2(self.log2_radius * rate)
+        multiplier = times((radius,), times(self.turn, tuple(shift)))
 
         def slopes(d_write: Number, multiplied: Number) -> Slopes:
             # The backward walk has the inner product already.
@@ -91,78 +87,75 @@ class Samu(Recurrence):
             d_nu = d_log_radius * -rate
             return Slopes((d_write,), (d_nu * self.nu, d_angle), (d_nu, d_angle))
 
-        return Token(kind, controls, multiplier, inputs[0], slopes)
-
-    def base_turn(self, code: Array) -> Number:
-        return self.turn
+        return Token(kind, multiplier, inputs[0], slopes)
 
 
-class SamuChunks(Samu):
-    """A chunk acts as a token does, with G for exp(eta), D for delta and C theta for theta.
+class Given(Recurrence):
+    """Each token brings its write and its multiplier. Only real ones are ever differentiated."""
 
-    Its kind is CONTINUE + C - 1, unless it holds a reset or no token.
-    """
-
-    def __init__(self, constants: Sequence[Array], length: int, all_full: bool) -> None:
-        super().__init__(constants)
-        # By squaring, since the product C theta would lose the phase.
-        self.all_full, self.powers = all_full, [self.turn]
-        while 2 ** len(self.powers) <= length:
-            self.powers.append(times(self.powers[-1], self.powers[-1]))
-
-    def base_turn(self, code: Array) -> Number:
-        if self.all_full:
-            return self.powers[-1]
-        turn, further_tokens = self.turn, (code - CONTINUE).astype(jnp.int32)
-        for bit, power in enumerate(self.powers[:-1]):
-            turn = where(further_tokens & (1 << bit) != 0, times(turn, power), turn)
-        return turn
-
-
-class Real(Recurrence):
     multiplier_inputs = (1,)
-    replay_registers = 3
 
     def token(self, kind: Kind, inputs: Sequence[Any], controls: Number) -> Token:
         def slopes(d_write: Number, multiplied: Number) -> Slopes:
             return Slopes((d_write, times(d_write, multiplied)))
 
-        return Token(kind, controls, inputs[1], inputs[0], slopes)
+        return Token(kind, inputs[1], inputs[0], slopes)
 
 
 class Rglru(Recurrence):
     multiplier_inputs = (2,)
     trained_constants = 1
-    replay_registers = 8
 
     def __init__(self, constants: Sequence[Array]) -> None:
-        (self.rate,) = constants
+        self.rate = constants[0]
 
     @staticmethod
     def rate_of(a_param: Array) -> Array:
-        return _GATE_SHARPNESS * arithmetic.softplus(a_param)
+        return GATE_SHARPNESS * arithmetic.softplus(a_param)
 
     def token(self, kind: Kind, inputs: Sequence[Any], controls: Number) -> Token:
         (x,), (input_logit,), (a_logit,) = inputs
         input_gate, a_gate = arithmetic.sigmoid(input_logit), arithmetic.sigmoid(a_logit)
         minus_log_a = self.rate * a_gate
-        a = lax.exp2(minus_log_a * -LOG2_E)
+        a = arithmetic.exp2(minus_log_a * -LOG2_E)
         variance = arithmetic.one_minus_square(a, minus_log_a)
         # One special function gives the root and its slope. The compiler sees that this sum is
         # not subnormal, and leaves out its test for that.
-        inverse_root = lax.rsqrt(abs(variance) + 1e-36)
-        (scale,) = where(kind.is_reset, (lax.full_like(a, 1),), (variance * inverse_root,))
+        inverse_root = arithmetic.rsqrt(abs(variance) + 1e-36)
+        (scale,) = where(kind.is_reset, (arithmetic.full_like(a, 1),), (variance * inverse_root,))
         gated = input_gate * x
 
         def slopes(d_write: Number, multiplied: Number) -> Slopes:
-            through_scale = gated * a * jnp.minimum(inverse_root, 2 * STEEPEST_SQRT)
+            through_scale = gated * a * arithmetic.minimum(inverse_root, 2 * _STEEPEST_SQRT)
             d_rate = d_write[0] * a * (through_scale - multiplied[0]) * a_gate
             (d_rate,) = kind.zero_unless_continuing((d_rate,))
             d_x = d_write[0] * scale * input_gate
             d_inputs = d_x, d_x * (x - gated), d_rate * (self.rate - minus_log_a)
             return Slopes(tuple(kind.zero_padding((d,)) for d in d_inputs), (), (d_rate,))
 
-        return Token(kind, controls, (a,), (scale * gated,), slopes)
+        return Token(kind, (a,), (scale * gated,), slopes)
 
 
-RECURRENCES: dict[RecurrenceName, type[Recurrence]] = {"samu": Samu, "real": Real, "rglru": Rglru}
+class Mingru(Recurrence):
+    multiplier_inputs = (0,)
+
+    def token(self, kind: Kind, inputs: Sequence[Any], controls: Number) -> Token:
+        (logit,), (candidate,) = inputs
+        share = arithmetic.sigmoid(logit)
+        kept = 1 - share
+
+        def slopes(d_write: Number, multiplied: Number) -> Slopes:
+            d_candidate = d_write[0] * share
+            d_inputs = d_candidate * kept * (candidate - multiplied[0]), d_candidate
+            return Slopes(tuple(kind.zero_padding((d,)) for d in d_inputs))
+
+        return Token(kind, (kept,), (share * candidate,), slopes)
+
+
+RECURRENCES: dict[RecurrenceName, type[Recurrence]] = {
+    "samu": Samu,
+    "real": Given,
+    "rglru": Rglru,
+    "mingru": Mingru,
+    "chunks": Given,
+}

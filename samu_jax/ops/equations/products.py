@@ -1,0 +1,85 @@
+"""Matrix products, arranged so that XLA makes no copy of a large input."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from samu_jax.ops import derivatives
+
+_BFLOAT16_PARTS = 3  # Together they hold all 24 bits of a float32.
+
+
+def block_diagonal(xs: Array, matrices: Sequence[Array]) -> tuple[Array, ...]:
+    """Multiplies [batch, time, features] by each [blocks, inputs, outputs], as a `Scan`'s tokens.
+
+    A sequence is read once, by one product with all the matrices. For a step that would copy more
+    of the weights than it saves.
+    """
+    (batch, time, _), (blocks, inputs, outputs) = xs.shape, matrices[0].shape
+    by_block = xs.reshape(batch * time, blocks, inputs)
+
+    def product(matrices: Sequence[Array]) -> Array:
+        y = jnp.einsum("nhi,hij->nhj", by_block, jnp.concatenate(matrices, -1).astype(xs.dtype))
+        if jax.default_backend() == "cpu":
+            # XLA moves the block axis first for this product. Without the barrier it fuses the
+            # gates' arithmetic into those transposes, and the whole cell takes twice as long.
+            y = lax.optimization_barrier(y)
+        return y.reshape(batch, time, blocks, len(matrices), outputs)
+
+    return (product(matrices),) if time > 1 else tuple(product([w]) for w in matrices)
+
+
+def in_full_precision(xs: Array, matrix: Array) -> Array:
+    """`xs @ matrix` in the matrix's dtype, and never in TF32."""
+    is_thin = 2 * _BFLOAT16_PARTS * matrix.shape[1] <= matrix.shape[0]
+    if (xs.dtype, matrix.dtype) == (jnp.bfloat16, jnp.float32) and is_thin and xs.shape[-2] > 1:
+        return _split_product(xs, matrix)
+    return _plain_product(xs, matrix)
+
+
+def _plain_product(xs: Array, matrix: Array) -> Array:
+    return jnp.dot(xs.astype(matrix.dtype), matrix, precision="highest")
+
+
+@jax.custom_jvp
+def _split_product(xs: Array, matrix: Array) -> Array:
+    """Products of bfloat16 are exact. So the small operand is split, and `xs` is never widened."""
+    parts = jnp.hstack(_split(matrix))
+    return _join(jnp.dot(xs, parts, preferred_element_type=jnp.float32))
+
+
+@_split_product.defjvp
+def _split_product_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    def push_forward(known: tuple, tangents: tuple) -> Array:
+        return jax.jvp(_plain_product, known[1:], tangents)[1]
+
+    def pull_back(known: tuple, cotangent: Array) -> tuple[Array, Array]:
+        (_, xs, matrix), parts, tokens = known, _split(cotangent), tuple(range(cotangent.ndim - 1))
+        d_matrix = jnp.tensordot(
+            xs, jnp.concatenate(parts, -1), (tokens, tokens), preferred_element_type=jnp.float32
+        )
+        # The input's gradient is rounded to bfloat16, so the three largest terms are enough.
+        high, low, _ = _split(matrix)
+        left = jnp.concatenate([parts[0], parts[1], parts[0]], -1)
+        return jnp.dot(left, jnp.hstack([high, high, low]).T), _join(d_matrix)
+
+    result = _split_product(*primals)
+    return result, derivatives.linear_map(push_forward, pull_back, (result, *primals), tangents)
+
+
+def _split(x: Array) -> list[Array]:
+    """Bfloat16 arrays that add up to `x`, the largest first."""
+    parts = []
+    for _ in range(_BFLOAT16_PARTS):
+        # Not a cast there and back, which XLA may leave out.
+        part = lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+        parts.append(part.astype(jnp.bfloat16))
+        x = x - part
+    return parts
+
+
+def _join(products: Array) -> Array:
+    high, middle, low = jnp.split(products, _BFLOAT16_PARTS, axis=-1)
+    return high + (middle + low)
