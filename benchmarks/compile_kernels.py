@@ -18,8 +18,9 @@ import offline
 from floor import floor_bytes
 from timing import print_row
 
-from samu_jax.calibration import Workload, programs
+from samu_jax.calibration import Workload
 from samu_jax.ops import Implementation, Pallas
+from samu_jax.ops.checks import programs
 from samu_jax.ops.requests import Op
 
 

@@ -23,9 +23,10 @@ import jax
 from gpu_baselines import Copy, Peer, installed_peers
 from gpu_workloads import TARGET_SHAPES, TOY_WORKLOADS, WORKLOADS, modes
 
-from samu_jax.calibration import Trial, Workload, calibrate, workers
-from samu_jax.calibration.attempts import Attempt
+from samu_jax.calibration import Trial, Workload, calibrate
 from samu_jax.ops import Backend, Pallas, backends, records
+from samu_jax.ops.checks import workers
+from samu_jax.ops.checks.attempts import Attempt
 
 ROOT = Path(__file__).parents[1]
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from floor import floor_bytes
 
-from samu_jax.calibration import Workload, timing
+from samu_jax.calibration import Workload
+from samu_jax.ops.checks import timing
 
 # Each one's module and function. All run `h = a h + b` on given decays, and compute no gates.
 _PEERS = {

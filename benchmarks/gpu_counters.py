@@ -20,8 +20,9 @@ import jax
 from gpu_workloads import TARGET_SHAPES, TOY_WORKLOADS, WORKLOADS
 from timing import print_row
 
-from samu_jax.calibration import Workload, programs
+from samu_jax.calibration import Workload
 from samu_jax.ops import Pallas
+from samu_jax.ops.checks import programs
 
 METRICS = {
     "ns": "gpu__time_duration.sum",

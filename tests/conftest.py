@@ -96,11 +96,12 @@ def strict():
 def record(monkeypatch, tmp_path):
     """An empty calibration record of the test's own, which `auto` reads as if on a GPU."""
     from samu_jax.ops import records
+    from samu_jax.ops.checks import first_use
 
     monkeypatch.setenv("SAMU_CALIBRATION_DIR", str(tmp_path / "records"))
     monkeypatch.setattr(records, "SHIPPED", tmp_path / "shipped")
     monkeypatch.setattr(records, "can_calibrate", lambda: True)
     records.load.cache_clear()
-    records._suggest_calibration.cache_clear()
+    first_use.approves.cache_clear()
     yield records
     records.load.cache_clear()

@@ -1,21 +1,17 @@
 """Which implementations are tried on which workloads."""
 
-import itertools
-import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import jax
 
-from samu_jax.calibration import workers
-from samu_jax.calibration.attempts import Attempt
 from samu_jax.ops import Backend, Workload, records
 from samu_jax.ops.backends import Associative, Pallas, Triton, Xla
+from samu_jax.ops.checks import workers
+from samu_jax.ops.checks.attempts import Attempt
 from samu_jax.ops.records import Trial
 
 _CHECKED_TOKENS = 1001  # Several chunks and a ragged end.
-
-_logger = logging.getLogger("samu_jax")
 
 
 def calibrate(
@@ -40,24 +36,6 @@ def calibrate(
         yield trial
 
 
-def calibrate_if_new(workloads: Sequence[Workload]) -> None:
-    """Calibrates the workloads that this GPU's record doesn't hold in full, if there is a GPU."""
-    if not records.can_calibrate():
-        return
-    tried = {trial[:4] for trial in records.load()}
-    new = [
-        w for w in workloads if any(a[:4] not in tried for a in itertools.chain(*_attempts([w])))
-    ]
-    if not new:
-        return
-    _logger.warning("Timing the GPU kernels on this job's shapes, once, for %s", records.path())
-    try:
-        for _ in calibrate(new):
-            pass
-    except OSError as error:
-        _logger.warning("Going on without that, since the record can't be written: %s", error)
-
-
 def candidates(workload: Workload, interpret: bool = False) -> list[Backend]:
     """Those of each back end that can run here."""
     backends = Xla(), Associative(), Pallas(interpret=interpret), Triton()
@@ -75,12 +53,9 @@ def _attempts(workloads: Iterable[Workload], interpret: bool = False) -> Iterato
     checked: set[tuple] = set()
     for workload in workloads:
         found, is_scan = candidates(workload, interpret), not workload.is_cell
-        unchecked = [
-            i
-            for i in filter(records.is_kernel, found)
-            if records.variant(workload, i) not in checked
-        ]
-        checked.update(records.variant(workload, i) for i in unchecked)
+        variant = records.variant(workload)
+        unchecked = [i for i in filter(records.is_kernel, found) if (variant, i) not in checked]
+        checked.update((variant, i) for i in unchecked)
         small = workload._replace(
             batch=70 if workload.time == 1 else 3, time=min(workload.time, _CHECKED_TOKENS)
         )

@@ -11,7 +11,7 @@ from samu_jax.ops import Pallas, Workload, records
 from samu_jax.ops.records import Trial
 from samu_jax.ops.requests import Op
 
-# As (batch, time, real states). A measured shape speaks for those within a factor of 4.
+# As (batch, time, real states). A timing is reused within a factor of 4 of its shape.
 _SCAN_SHAPES = [
     *((batch, time, 1024) for time in (2048, 256, 16) for batch in (8, 1, 128)),
     *((batch, 32768, 1024) for batch in (1, 8)),
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"Interrupted. What was measured is in {records.path()}")
     for workload in workloads:
         for training in (False,) if workload.is_cell else (False, True):
-            choice = records.fastest(workload, training) or "XLA"
+            choice = records.fastest(workload, training) or "its default"
             print(f"{_title(workload, training)}: auto runs {choice}")
     print(f"The record is {records.path()}")
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from samu_jax import ops
 from samu_jax.cells import LRUCell, MinGRUCell, RealTime, RGLRUCell, RTUCell, SAMUCell
 from samu_jax.models.memoryless import MemorylessCell
-from samu_jax.ops import Workload, backends
+from samu_jax.ops import backends
 from samu_jax.ops.requests import Recurrence
 
 
@@ -58,9 +58,7 @@ class CellSpec:
 
     def for_init(self) -> "CellSpec":
         """A cell with the same parameters, for which no kernel has to be built."""
-        if self.implementation == "auto":
-            return self
-        return dataclasses.replace(self, implementation="reference")
+        return dataclasses.replace(self, implementation="reference") if self.is_linear else self
 
     @property
     def is_linear(self) -> bool:
@@ -79,13 +77,6 @@ class CellSpec:
     def state_bytes(self) -> int:
         """One sequence's state, which is float32 whatever `dtype` is."""
         return 0 if self.cell == "none" else 4 * self.state_size
-
-    def workloads(self, batch: int, time: int) -> list[Workload]:
-        """The scan that `auto` has to choose for, on inputs of this shape, if there is one."""
-        recurrence = CELLS[self.cell].recurrence
-        if recurrence is None or self.implementation != "auto":
-            return []
-        return [Workload(recurrence, self.dtype, batch, time, self.state_size, self._scan_groups)]
 
     @property
     def _scan_groups(self) -> int:

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 import filelock
 import jax
 
+from samu_jax.ops import agreement
 from samu_jax.ops.backends.associative import Associative
 from samu_jax.ops.backends.base import Backend, Kernels
 from samu_jax.ops.backends.pallas import Pallas
@@ -27,19 +28,22 @@ from samu_jax.paths import user_path
 
 SHIPPED = Path(__file__).with_name("calibrated")
 
-_FARTHEST = 4  # The factor by which a shape may differ from the measured one that speaks for it.
-_MOST_ELEMENTS = 2**30  # The kernels refuse an array twice this size, which packing could make.
+_FARTHEST = 4  # A timing is reused only within this factor of its shape.
+_WARP = 32  # Threads, each with one lane
 
 _BACKENDS = {kind.__name__: kind for kind in (Xla, Associative, Pallas, Triton)}
 
 _logger = logging.getLogger("samu_jax")
 
 
-def variant(workload: Workload, backend: Backend) -> tuple[Any, ...]:
+def shares_controls(workload: Workload) -> bool:
+    """Whether SAMU's kernels share a token's controls, and don't hold them for each lane."""
+    return workload.op != "samu" or workload.groups == 1 or workload.group_lanes % _WARP == 0
+
+
+def variant(workload: Workload) -> tuple[Any, ...]:
     """Workloads with the same variant run the same kernels, but for their sizes."""
-    tile = (backend.mode_tile or 128) if isinstance(backend, Pallas) else 32
-    is_packed = is_kernel(backend) and not workload.is_cell and workload.group_lanes % tile != 0
-    return workload.op, workload.dtype, workload.time == 1, is_packed, backend
+    return workload.op, workload.dtype, workload.time == 1, shares_controls(workload)
 
 
 def is_kernel(backend: Backend) -> bool:
@@ -62,37 +66,38 @@ class Trial(NamedTuple):
 
 def fastest(workload: Workload, training: bool) -> Backend | None:
     """The winner for this workload on this machine's GPU, or None if no record covers it."""
-    if not can_calibrate():
-        return None
-    trials = load()
-    if not trials:
-        _suggest_calibration()
-    return winner(trials, workload, training)
+    return winner(load(), workload, training)
+
+
+def has_fault(kernel: Backend, workload: Workload) -> bool:
+    """Whether any setting of this back end was wrong, or crashed, on any shape of this op."""
+    return any((type(faulty), op) == (type(kernel), workload.op) for faulty, op in _faults(load()))
+
+
+def _faults(trials: Sequence[Trial]) -> set[tuple[Backend, str]]:
+    return {(t.implementation, t.workload.op) for t in trials if t.outcome in ("wrong", "crashed")}
 
 
 def winner(trials: Sequence[Trial], workload: Workload, training: bool) -> Backend | None:
     """The fastest of the trusted implementations, on the nearest workload that was timed."""
-    if workload.batch * workload.time * workload.width >= _MOST_ELEMENTS:
-        return None
-    faulty = {
-        (t.workload.op, t.implementation) for t in trials if t.outcome in ("wrong", "crashed")
-    }
+    faults = _faults(trials)
+    alike = [t for t in trials if variant(t.workload) == variant(workload)]
     checked = {
-        variant(t.workload, t.implementation)
-        for t in trials
+        t.implementation
+        for t in alike
         if t.flags and t.outcome == "right" and t.training >= training
     }
 
-    def is_trusted(trial: Trial) -> bool:
-        wanted = variant(workload, trial.implementation)
-        is_sound = wanted in checked and (workload.op, trial.implementation) not in faulty
-        return (
-            variant(trial.workload, trial.implementation) == wanted
-            and (is_sound or not is_kernel(trial.implementation))
-            and not trial.implementation.not_installed()
-        )
+    def is_trusted(backend: Backend) -> bool:
+        is_sound = backend in checked and (backend, workload.op) not in faults
+        can_run = not (backend.not_installed() or backend.unsupported(workload))
+        return can_run and (is_sound or not is_kernel(backend))
 
-    timed = [t for t in trials if t.microseconds and t.training == training and is_trusted(t)]
+    timed = [
+        t
+        for t in alike
+        if t.microseconds and t.training == training and is_trusted(t.implementation)
+    ]
     # A kernel is faster only where XLA was timed beside it.
     contested = {t.workload for t in timed if not is_kernel(t.implementation)}
     near = [
@@ -113,7 +118,7 @@ def can_calibrate() -> bool:
 
 
 def path() -> Path:
-    """The user's record for this GPU, this JAX and these kernels. No other one speaks for them."""
+    """The user's record for this GPU, this JAX and these kernels. No other one is read."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "samu-jax")
     device = re.sub(r"\W+", "-", jax.devices()[0].device_kind)
     name = f"{device}_jax-{jax.__version__}_kernels-{_kernels_digest()}.json"
@@ -123,7 +128,8 @@ def path() -> Path:
 @functools.cache
 def load() -> tuple[Trial, ...]:
     """The shipped record's trials, and in their place the user's where there are any."""
-    return _merged(_read(SHIPPED / path().name), _read(path()))
+    local = _merged(_read(SHIPPED / path().name), _read(path()))
+    return tuple(_parse(agreement.propose(path().name, _as_text(local))))
 
 
 def save(trials: Iterable[Trial]) -> None:
@@ -131,10 +137,10 @@ def save(trials: Iterable[Trial]) -> None:
     file = path()
     file.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(file.with_suffix(".lock")):
-        lines = ",\n".join(json.dumps(_to_json(t)) for t in _merged(_read(file), trials))
+        text = _as_text(_merged(_read(file), trials))
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             draft = Path(scratch, file.name)
-            draft.write_text(f"[\n{lines}\n]\n")
+            draft.write_text(text)
             draft.replace(file)
     load.cache_clear()
 
@@ -143,26 +149,28 @@ def _merged(old: Iterable[Trial], new: Iterable[Trial]) -> tuple[Trial, ...]:
     return tuple({trial[:4]: trial for trial in (*old, *new)}.values())
 
 
-def _to_json(trial: Trial) -> dict[str, Any]:
-    backend: Any = trial.implementation
-    implementation = [type(backend).__name__, dataclasses.asdict(backend)]
-    return trial._asdict() | {
-        "workload": trial.workload._asdict(),
-        "implementation": implementation,
-    }
+def _as_text(trials: Iterable[Trial]) -> str:
+    def line(trial: Trial) -> str:
+        backend: Any = trial.implementation
+        implementation = type(backend).__name__, dataclasses.asdict(backend)
+        nested = {"workload": trial.workload._asdict(), "implementation": implementation}
+        return json.dumps(trial._asdict() | nested)
+
+    return "[\n" + ",\n".join(map(line, trials)) + "\n]\n"
+
+
+def _parse(text: str) -> list[Trial]:
+    def trial(workload: Any, implementation: Any, microseconds: Any, **rest: Any) -> Trial:
+        kind, settings = implementation
+        rest["microseconds"] = None if microseconds is None else float(microseconds)
+        return Trial(Workload(**workload), implementation=_BACKENDS[kind](**settings), **rest)
+
+    return [trial(**entry) for entry in json.loads(text)]
 
 
 def _read(file: Path) -> list[Trial]:
-    def parse(
-        workload: dict[str, Any], implementation: Any, microseconds: Any, **rest: Any
-    ) -> Trial:
-        kind, settings = implementation
-        implementation = _BACKENDS[kind](**settings)
-        time = None if microseconds is None else float(microseconds)
-        return Trial(Workload(**workload), implementation=implementation, microseconds=time, **rest)
-
     try:
-        return [parse(**entry) for entry in json.loads(file.read_bytes())]
+        return _parse(file.read_text())
     except (FileNotFoundError, NotADirectoryError):
         return []
     except (OSError, ValueError, TypeError, KeyError) as error:
@@ -186,12 +194,3 @@ def _kernels_digest() -> str:
     spec: Any = importlib.util.find_spec("samu_kernels")
     sources = sorted(Path(spec.origin).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
-
-
-@functools.cache
-def _suggest_calibration() -> None:
-    _logger.warning(
-        "samu-jax has no calibration record for this %s, so its scans run in XLA. Run "
-        "`samu-calibrate` once to check and time the GPU kernels.",
-        jax.devices()[0].device_kind,
-    )

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
 from samu_jax.models import CellSpec, Hawk
+from samu_jax.ops import backends
 from samu_jax.ops.sharding import replicate
 from samu_jax.training.config import Rule
 
@@ -165,15 +166,5 @@ def parameter_count(params: Any) -> int:
 
 def _check_device(implementation: str) -> None:
     """Refuses a kernel that this machine can lower but not run."""
-    device = jax.devices()[0]
-    capability = str(getattr(device, "compute_capability", ""))
-    if implementation == "pallas" and not capability.startswith(("9.", "10.")):
-        raise UserError(
-            f"implementation 'pallas' needs an H100-class GPU or a B200, but JAX's device is "
-            f"{device.device_kind!r}; 'pallas_interpret' runs the same kernels anywhere"
-        )
-    if implementation == "triton" and not capability:
-        raise UserError(
-            f"implementation 'triton' needs an NVIDIA GPU, but JAX's device is "
-            f"{device.device_kind!r}"
-        )
+    if reason := backends.resolve(implementation).unsupported_device(jax.devices()[0]):
+        raise UserError(f"implementation {implementation!r} {reason}")

@@ -11,7 +11,6 @@ import jax
 from ml_collections import ConfigDict
 
 import samu_jax
-from samu_jax import calibration
 from samu_jax.data.sources import absolute_source
 from samu_jax.training import devices
 from samu_jax.training.config import settings_of
@@ -60,8 +59,6 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
                 journal, start, state = stack.enter_context(
                     open_journal(workdir, config, horizon, learner)
                 )
-        if jax.process_count() == 1:
-            calibration.calibrate_if_new(learner.spec.workloads(*scan_shape))
         state = spread.everywhere(state or jax.jit(learner.initial_state)(seed_of(config)))
         for step in range(int(devices.from_leader(start)) + 1, config.steps + 1):
             state = _update(config, learner, spread, journal, state, step)

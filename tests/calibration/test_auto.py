@@ -12,8 +12,10 @@ from jax.sharding import NamedSharding, PartitionSpec
 from samu_jax import SAMUCell, ops
 from samu_jax.calibration import Trial, Workload
 from samu_jax.ops import Pallas, derivatives
-from samu_jax.ops.backends import Associative, Xla
+from samu_jax.ops.backends import Associative, Auto, Xla
 from samu_jax.ops.records import winner
+
+pytestmark = pytest.mark.kernel  # An older JAX picks no kernel.
 
 MEASURED = Workload("samu", "bfloat16", 8, 2048, 1024)
 JOINED, SERIAL = Pallas(schedule="joined"), Pallas(schedule="serial")
@@ -37,7 +39,7 @@ RECORD = trials(MEASURED, {Associative(): 900, SERIAL: 200, JOINED: 80})
         ({"batch": 64}, None),
         ({"dtype": "float32"}, None),
         ({"op": "rglru"}, None),
-        ({"groups": 8}, Associative()),  # The kernels would run in another layout.
+        ({"groups": 64}, None),  # The kernels would hold controls for each lane.
     ],
 )
 def test_a_record_speaks_only_for_similar_workloads(changes, expected):
@@ -80,11 +82,11 @@ def test_a_kernel_must_be_checked_with_flags_and_timed_beside_xla():
     assert winner(RECORD, MEASURED, training=False) is None
 
 
-def test_a_scan_that_the_kernels_would_refuse_is_left_to_xla():
+def test_a_scan_that_the_kernels_would_refuse_is_left_to_xla(record):
     large = MEASURED._replace(batch=256)
-    record = trials(large, {Xla(): 2, SERIAL: 1})
-    assert winner(record, large, True) == SERIAL
-    assert winner(record, large._replace(batch=1024), True) is None
+    record.save(trials(large, {Xla(): 2, SERIAL: 1}))
+    assert Auto().choose(large, True) == SERIAL
+    assert Auto().choose(large._replace(batch=1024), True) == Xla()
 
 
 def test_the_users_record_adds_to_the_shipped_one_and_overrules_it(record):
@@ -115,12 +117,6 @@ def test_a_damaged_record_is_named_and_ignored(record, caplog, text):
     assert str(record.path()) in caplog.text
 
 
-def test_with_no_record_the_command_is_suggested_once(record, caplog):
-    for _ in range(2):
-        assert ops.resolve_implementation("auto", "samu", (8, 2048, 1024)) == "xla"
-    assert caplog.text.count("samu-calibrate") == 1
-
-
 @pytest.mark.slow_kernel
 def test_auto_runs_the_winner_for_inference_or_for_training(record):
     workload = Workload("samu", "float32", 4, 24, 256)
@@ -146,7 +142,6 @@ def test_auto_runs_the_winner_for_inference_or_for_training(record):
         assert not kernels_launched_by(scan_of("samu", "auto"), *problem.operands[:-1], state)
 
 
-@pytest.mark.kernel
 def test_auto_decodes_in_one_launch_only_where_that_won(record):
     cell, x = SAMUCell(64, dtype=jnp.bfloat16), jnp.ones((2, 128), jnp.bfloat16)
     carry = cell.initialize_carry(None, x.shape)

@@ -1,78 +1,21 @@
 """Checking and timing the candidates, in processes that may die."""
 
+import functools
 import itertools
-import os
-import time
 import types
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import pytest
 
-from samu_jax import calibration, ops
-from samu_jax.calibration import Workload, campaign, cli, timing, workers
-from samu_jax.calibration.attempts import Attempt
+from samu_jax import RGLRUCell, SAMUCell, ops
+from samu_jax.calibration import Trial, Workload, campaign, cli
 from samu_jax.ops import Pallas
-from samu_jax.ops.backends import Associative, Xla
+from samu_jax.ops.backends import Xla
+from samu_jax.ops.checks import programs, timing
+from samu_jax.ops.checks.attempts import Attempt
 
 SMALL = Workload("real", "float32", 2, 5, 4)
-
-
-class Stunt(NamedTuple):
-    """A task that returns its process's id, unless it goes wrong in the way that it is told to."""
-
-    name: str
-    fault: str = ""
-
-    def prepare(self):
-        self.act("preparing")
-        return lambda: self.act("running")
-
-    def act(self, stage):
-        if self.fault == f"raises {stage}":
-            raise RuntimeError("illegal address")
-        if self.fault == f"dies {stage}":
-            os._exit(3)
-        if self.fault == f"hangs {stage}":
-            time.sleep(600)
-        return os.getpid()
-
-
-@pytest.mark.slow_kernel
-def test_a_fault_loses_no_other_task(monkeypatch):
-    monkeypatch.setattr(workers, "_SECONDS_TO_RUN", 2)
-    groups = [
-        [
-            Stunt("a"),
-            Stunt("b", "raises preparing"),
-            Stunt("c"),
-            Stunt("d", "raises running"),
-            Stunt("e"),
-        ],
-        [Stunt("f"), Stunt("g", "dies preparing"), Stunt("h", "hangs running")],
-        [Stunt("i", "dies running")],
-    ]
-    results = {task.name: result for task, result in workers.run_apart(groups, processes=3)}
-    failures = {name: r for name, r in results.items() if isinstance(r, workers.Failure)}
-    assert sorted(results) == list("abcdefghi")
-    assert {name: failure.outcome for name, failure in failures.items()} == {
-        **dict.fromkeys("bg", "unavailable"),
-        **dict.fromkeys("dhi", "crashed"),
-    }
-    assert "illegal address" in failures["d"].detail
-    assert "status 3" in failures["i"].detail
-    assert results["a"] == results["c"] != results["e"]  # A fault ruins its process.
-
-
-@pytest.mark.slow_kernel
-def test_a_slow_compilation_leaves_the_others_time_to_run():
-    groups = [[Stunt("slow", "hangs preparing")], [Stunt("quick")]]
-    assert [task.name for task, _ in workers.run_apart(groups, 2, seconds=40)] == ["quick"]
-
-
-def test_nothing_is_blamed_for_the_deadline():
-    assert not list(workers.run_apart([[Stunt("a", "hangs preparing")]], seconds=0.5))
 
 
 @pytest.mark.parametrize("fault", [None, "a value", "a gradient", "a NaN"])
@@ -88,6 +31,9 @@ def test_a_candidate_is_timed_only_if_it_matches_the_reference(monkeypatch, faul
 
     monkeypatch.setattr(ops, "real_scan", faulty)
     trial = Attempt(SMALL, True, False, Xla()).prepare()()
+    if not fault:
+        assert trial.result == Trial(SMALL, True, False, Xla(), "right")  # Before any timing
+        trial = trial.finish()
     assert (trial.outcome, bool(trial.microseconds)) == (
         ("wrong", False) if fault else ("right", True)
     )
@@ -100,11 +46,13 @@ def test_a_calls_time_is_the_sum_of_its_kernels_and_the_median_call_counts():
 
 def test_a_profiler_that_fails_blames_no_candidate(monkeypatch):
     monkeypatch.setattr(timing, "measure", lambda *_: timing.from_kernel_times([], calls=9))
-    trial = Attempt(SMALL, True, False, Xla()).prepare()()
-    assert (trial.outcome, trial.detail) == (
-        "unavailable",
-        "the profiler saw 0 launches in 9 calls",
-    )
+    attempt = Attempt(SMALL, True, False, Xla())
+    checked, finish = attempt.prepare()()
+    failure = finish()
+    assert failure.outcome == "unavailable"
+    trial = attempt.trial(failure._replace(so_far=checked))
+    assert (trial.outcome, trial.microseconds) == ("right", None)
+    assert "the profiler saw 0 launches in 9 calls" in trial.detail
 
 
 @pytest.mark.kernel
@@ -129,36 +77,36 @@ def test_timing_on_a_gpu_rotates_its_arguments(monkeypatch):
     assert all(a != b for a, b in itertools.pairwise(seen))
 
 
+@pytest.mark.kernel
 def test_each_kernel_is_checked_with_flags_once_for_each_layout():
     aligned = Workload("samu", "bfloat16", 8, 2048, 1024)
     groups = campaign._attempts(
-        [aligned, aligned._replace(batch=1), aligned._replace(width=96)], True
+        [aligned, aligned._replace(width=96), aligned._replace(groups=64)], True
     )
     checks = [a for group in groups for a in group if a.flags]
     joined = [
-        a.workload.width
+        a.workload.groups
         for a in checks
         if a.implementation == Pallas(schedule="joined", interpret=True)
     ]
-    assert joined == [1024, 96]
+    assert joined == [1, 64]
     assert all(a.training and a.workload.time % 8 for a in checks)
 
 
-@pytest.mark.slow_kernel
-def test_a_workload_is_calibrated_once(record, monkeypatch):
-    calibration.calibrate_if_new([SMALL])
-    found = {(t.training, t.implementation, t.outcome) for t in record.load()}
-    assert found == {(mode, i, "right") for mode in (False, True) for i in (Xla(), Associative())}
-    assert record.fastest(SMALL, True) in (Xla(), Associative())
-    monkeypatch.setattr(workers, "run_apart", pytest.fail)
-    calibration.calibrate_if_new([SMALL])
+@pytest.mark.kernel
+def test_the_candidates_include_a_short_tile_of_time():
+    found = campaign.candidates(Workload("samu", "float32", 8, 2048, 1024), interpret=True)
+    assert 8 in {c.time_tile for c in found if isinstance(c, Pallas)}
 
 
-def test_a_record_that_cannot_be_written_stops_no_job(record, monkeypatch, caplog):
-    monkeypatch.setenv("SAMU_CALIBRATION_DIR", os.devnull)
-    monkeypatch.setattr(workers, "run_apart", pytest.fail)
-    calibration.calibrate_if_new([SMALL])
-    assert "can't be written" in caplog.text
+@pytest.mark.parametrize(
+    ("cell", "op"), [(SAMUCell(4, 2), "samu_cell"), (RGLRUCell(8, 2), "rglru_cell")]
+)
+def test_a_cell_is_checked_on_the_parameters_that_it_has(cell, op):
+    workload = Workload(op, "float32", 3, 1, 8, 2, 8)
+    params, carry, xs = jax.eval_shape(lambda: programs.random_arguments(workload, True, 0))[0]
+    own = jax.eval_shape(functools.partial(cell.init, method="scan"), jax.random.key(0), carry, xs)
+    assert params == own["params"]
 
 
 @pytest.mark.parametrize(

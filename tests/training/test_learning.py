@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jobs import metrics_of, saved_state, tiny_config, write_series
 
-from samu_jax import calibration, training
+from samu_jax import training
 from samu_jax.models import CELLS, CellSpec, SeriesModel
 
 
@@ -101,20 +101,6 @@ def test_the_vowels_job_has_the_same_losses_on_the_kernel(tmp_path, kernel):
         rows = metrics_of(tmp_path / implementation)
         losses[implementation] = [row["loss"] for row in rows] + [result["validation_loss"]]
     np.testing.assert_allclose(losses[kernel], losses["xla"], rtol=1e-4)
-
-
-def test_the_trainer_calibrates_its_own_shape_unless_it_is_told_what_to_run(tmp_path, monkeypatch):
-    def stop(workloads):
-        raise InterruptedError(workloads)
-
-    monkeypatch.setattr(calibration, "calibrate_if_new", stop)
-    own_shape = calibration.Workload("samu", "float32", 4, 26, 8)
-    for implementation, expected in [("auto", [own_shape]), ("xla", [])]:
-        with pytest.raises(InterruptedError) as asked:
-            training.train(
-                tiny_config(model__implementation=implementation), tmp_path / implementation
-            )
-        assert asked.value.args == (expected,)
 
 
 @pytest.mark.gpu

@@ -1,6 +1,8 @@
 """A workload's random arguments, and the program that runs it."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from samu_jax import ops
-from samu_jax.cells import LinearCell, RGLRUCell, SAMUCell
-from samu_jax.ops import Implementation, Workload
+from samu_jax.ops import Cell, Implementation, Workload, arguments, backends
+from samu_jax.ops.equations.rglru import GATES, RGLRUCarry
+from samu_jax.ops.equations.samu import SIGNALS
 
 Arguments = tuple[tuple, tuple, tuple]  # The operands, the flags, and the outputs' cotangents.
 
@@ -27,13 +30,11 @@ def random_arguments(workload: Workload, flags: bool, seed: Array) -> Arguments:
     op, dtype, batch, time, width, groups, features = workload
     tokens, modes, state = (batch, time, width), (width // 2,), normal((batch, width))
     reset, mask = uniform((batch, time), 0, time + 8) < 2, uniform((batch, time), 0, 1) < 0.9
-    token_flags = (reset, mask) if flags else (None, None)
+    token_flags = (reset & mask, mask) if flags else (None, None)
     if workload.is_cell:
-        cell, xs = _cell(workload, "reference"), normal((batch, time, features), dtype)
-        carry = cell.carry_from_state(state)
-        params = cell.init(next(keys), carry, xs[:, 0])
-        # Amplitudes and biases start at zero, where they would hide a fault.
-        params = jax.tree.map(lambda x: jnp.where(x == 0, normal(x.shape, x.dtype), x), params)
+        carry = RGLRUCarry(state, jnp.ones(batch)) if op == "rglru_cell" else state
+        xs = arguments.zero_padding(token_flags[1], normal((batch, time, features), dtype))
+        params = jax.tree.map(lambda x: x.astype(dtype), _parameters(workload, normal, uniform))
         return (params, carry, xs), token_flags, ()
 
     if op == "samu":
@@ -48,13 +49,15 @@ def random_arguments(workload: Workload, flags: bool, seed: Array) -> Arguments:
 
 
 def run(
-    workload: Workload, training: bool, implementation: Implementation, arguments: Arguments
+    workload: Workload, training: bool, implementation: Implementation, given: Arguments
 ) -> Any:
     """Returns the outputs and, in training, every operand's gradient."""
-    operands, (reset, mask), cotangents = arguments
+    operands, (reset, mask), cotangents = given
     if workload.is_cell:
-        cell = _cell(workload, implementation)
-        return cell.apply(*operands, reset=reset, mask=mask, method="scan")
+        (params, carry, xs), groups = operands, workload.groups
+        cell = Cell(workload.recurrence, params, carry, xs, reset, mask, xs.dtype, groups)
+        # The canonical bound on the controls is so small that it would hide a fault.
+        return backends.run(implementation, dataclasses.replace(cell, control_scale=1.0, relu=True))
     scan = functools.partial(
         getattr(ops, f"{workload.op}_scan"), reset=reset, mask=mask, implementation=implementation
     )
@@ -64,10 +67,20 @@ def run(
     return outputs, pull_back(cotangents)
 
 
-def _cell(workload: Workload, implementation: Implementation) -> LinearCell:
-    dtype = jnp.dtype(workload.dtype)
-    options: dict[str, Any] = dict(dtype=dtype, param_dtype=dtype, implementation=implementation)
+def _parameters(
+    workload: Workload, normal: Callable[..., Array], uniform: Callable[..., Array]
+) -> dict[str, Any]:
+    """A cell's tree. Its amplitudes and biases are not zero, where they would hide a fault."""
+    width, groups, features = workload.width, workload.groups, workload.features
     if workload.op == "rglru_cell":
-        return RGLRUCell(workload.width, workload.groups, **options)
-    # The canonical bound on the controls is so small that it too would hide a fault.
-    return SAMUCell(workload.width // 2, workload.groups, control_scale=1.0, **options)
+        bias = groups, width // groups
+        gates = {g: {"w": normal((*bias, bias[1])) / width**0.5, "b": normal(bias)} for g in GATES}
+        return {"a_param": uniform((width,), -7, -2), **gates}
+    modes = width // 2
+    return {
+        "nu_log": uniform((modes,), -7, 0),
+        "theta_log": uniform((modes,), -3, 1.8),
+        **{name: normal((features, modes)) / features**0.5 for name in ("wx1", "wx2")},
+        **{f"{signal}_direction": normal((features + 1, groups)) for signal in SIGNALS},
+        **{f"raw_{signal}_amplitude": normal((groups,)) for signal in SIGNALS},
+    }

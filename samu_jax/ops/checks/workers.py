@@ -11,9 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import jax
 
 _SECONDS_TO_PREPARE = 300
 _SECONDS_TO_RUN = 60
@@ -32,6 +34,17 @@ class Task(Protocol):
 class Failure(NamedTuple):
     outcome: Literal["crashed", "unavailable"]
     detail: str
+    so_far: Any = None  # The task's provisional result, if it had one
+
+
+class Provisional(NamedTuple):
+    """A result that is reported at once, and the step that completes it.
+
+    If the process dies or hangs in that step, the task is not blamed, and is run once more.
+    """
+
+    result: Any
+    finish: Callable[[], Any] | None
 
 
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -43,13 +56,14 @@ def default_processes() -> int:
 
 def run_apart(
     groups: Iterable[Sequence[AnyTask]], processes: int | None = None, seconds: float = math.inf
-) -> Iterator[tuple[AnyTask, Any]]:
+) -> Generator[tuple[AnyTask, Any], None, None]:
     """Yields each task with its result or its `Failure`. A group shares a process.
 
     When a process dies, the rest of its group get another. What `seconds` leaves no time for
     is not yielded.
     """
     waiting, deadline = collections.deque(filter(None, groups)), time.monotonic() + seconds
+    retried: list[AnyTask] = []
     while waiting and (left := deadline - time.monotonic()) > 0:
         size = min(len(waiting), processes or default_processes())
         # One that compiles slowly must leave the others time to run.
@@ -59,8 +73,21 @@ def run_apart(
             for worker in workers:
                 yield from worker.prepare(prepared_by)
             for worker in workers:
-                yield from worker.run(deadline)
+                yield from worker.run(deadline, retried)
                 waiting.extend([worker.unfinished] if worker.unfinished else [])
+
+
+def _environment() -> dict[str, str]:
+    """A worker takes only the memory that it needs, and only on this process's first card."""
+    changes = {"PYTHONPATH": os.pathsep.join(sys.path), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if jax.default_backend() == "gpu":
+        index, visible = jax.local_devices()[0].local_hardware_id, os.getenv("CUDA_VISIBLE_DEVICES")
+        changes |= {
+            "CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index),
+            "JAX_CUDA_VISIBLE_DEVICES": "all",
+            "JAX_PLATFORMS": "cuda,cpu",  # If it can't have the card, it must not time the CPU.
+        }
+    return os.environ | changes
 
 
 class _Worker:
@@ -68,16 +95,12 @@ class _Worker:
         self.unfinished = list(tasks)
         self._log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         self._pipe, theirs = Pipe()
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(sys.path),
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        }
         # Not `multiprocessing`, which would run the user's main script again.
         script = f"from {__name__} import serve; serve({theirs.fileno()})"
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", script],
-                env=environment,
+                env=_environment(),
                 pass_fds=[theirs.fileno()],
                 stdout=self._log,
                 stderr=self._log,
@@ -94,12 +117,21 @@ class _Worker:
                 self.unfinished.remove(task)
                 yield task, failure
 
-    def run(self, deadline: float) -> Iterator[tuple[Any, Any]]:
+    def run(self, deadline: float, retried: list[Any]) -> Iterator[tuple[Any, Any]]:
         while self.unfinished and not self._pipe.closed:
             self._send("run the next")
             if not self._replies_in_time(_SECONDS_TO_RUN, deadline):
                 break
             result = self._receive("crashed")
+            if isinstance(first := result, Provisional):
+                if not self._replies_in_time(_SECONDS_TO_RUN, deadline):
+                    break
+                result = self._receive("unavailable")
+                if isinstance(result, Failure) and result.outcome == "unavailable":
+                    if self.unfinished[0] not in retried:
+                        retried.append(self.unfinished[0])
+                        break
+                    result = result._replace(so_far=first.result)
             yield self.unfinished.pop(0), result
             if isinstance(result, Failure):
                 break
@@ -148,7 +180,11 @@ def serve(descriptor: int) -> None:
     for run in ready:
         pipe.recv()
         try:
-            pipe.send(run())
+            result = run()
+            if isinstance(result, Provisional) and result.finish:
+                pipe.send(result._replace(finish=None))
+                result = result.finish()
+            pipe.send(result)
         except Exception as error:
             is_full = "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error)
             pipe.send(Failure("unavailable" if is_full else "crashed", _brief(repr(error))))

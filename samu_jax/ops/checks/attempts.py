@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from samu_jax.calibration import programs, timing
-from samu_jax.calibration.workers import Failure
 from samu_jax.ops import Backend, Implementation, Workload
+from samu_jax.ops.checks import programs, timing
+from samu_jax.ops.checks.workers import Failure, Provisional
 from samu_jax.ops.records import Trial
 
 # Of a result's largest entry. A cell's reference rounds its products to bfloat16.
@@ -26,30 +27,34 @@ class Attempt(NamedTuple):
     implementation: Backend
     seed: int = 0
 
-    def prepare(self) -> Callable[[], Trial]:
+    def prepare(self) -> Callable[[], Trial | Provisional]:
         problem = _problem(self.workload, self.training, self.flags)
         program = problem.compile(self.implementation)
 
-        def run() -> Trial:
+        def check() -> Trial | Provisional:
             arguments, expected = problem.solved(self.seed)
             error = float(problem.error(program(arguments), expected))
             if not error <= 1:
                 return Trial(*self[:4], "wrong", detail=f"its error is {error:.3g} tolerances")
-            if self.flags:
-                return Trial(*self[:4], "right")
+            right = Trial(*self[:4], "right")
+            return right if self.flags else Provisional(right, lambda: time(arguments))
+
+        def time(arguments: Any) -> Trial | Failure:
             try:
                 return Trial(*self[:4], "right", *timing.measure(program, arguments))
             except jax.errors.JaxRuntimeError:
                 raise
             except RuntimeError as failure:  # The profiler's, which says nothing of the kernel.
-                return Trial(*self[:4], "unavailable", detail=str(failure))
+                return Failure("unavailable", str(failure))
 
-        return run
+        return check
 
     def trial(self, result: Trial | Failure) -> Trial:
-        if isinstance(result, Failure):
-            return Trial(*self[:4], result.outcome, detail=result.detail)
-        return result
+        if not isinstance(result, Failure):
+            return result
+        if result.so_far:
+            return result.so_far._replace(detail=f"it could not be timed: {result.detail}")
+        return Trial(*self[:4], result.outcome, detail=result.detail)
 
 
 class _Problem:
@@ -58,20 +63,32 @@ class _Problem:
     def __init__(self, workload: Workload, training: bool, flags: bool) -> None:
         self._run = functools.partial(programs.run, workload, training)
         make = functools.partial(programs.random_arguments, workload, flags)
-        self._make = jax.jit(make).lower(0).compile()
-        self._reference = self.compile("reference")
-        results = self._reference.out_info
+        lowered = jax.jit(make).lower(0)
+        self._shapes, compiler = lowered.out_info, ThreadPoolExecutor()
+        # XLA compiles these in the background, while Python lowers the first kernel.
+        self._make = compiler.submit(lowered.compile)
+        reference = self._lower("reference")
+        self._reference = compiler.submit(reference.compile)
         error = jax.jit(functools.partial(_error, workload.is_cell))
-        self.error = error.lower(results, results).compile()
+        self._error = compiler.submit(error.lower(reference.out_info, reference.out_info).compile)
+        compiler.shutdown(wait=False)
+
+    def _lower(self, implementation: Implementation) -> jax.stages.Lowered:
+        return jax.jit(functools.partial(self._run, implementation)).lower(self._shapes)
 
     def compile(self, implementation: Implementation) -> jax.stages.Compiled:
-        program = jax.jit(functools.partial(self._run, implementation))
-        return program.lower(self._make.out_info).compile()
+        program = self._lower(implementation).compile()
+        for helper in (self._make, self._reference, self._error):
+            helper.result()  # One that fails must do so now, and not count as a crash.
+        return program
+
+    def error(self, actual: Any, expected: Any) -> Array:
+        return self._error.result()(actual, expected)
 
     @functools.lru_cache(1)  # noqa: B019, since one for all problems is what bounds the memory
     def solved(self, seed: int) -> tuple[Any, Any]:
-        arguments = self._make(seed)
-        return arguments, jax.block_until_ready(self._reference(arguments))
+        arguments = self._make.result()(seed)
+        return arguments, jax.block_until_ready(self._reference.result()(arguments))
 
 
 _problem = functools.cache(_Problem)
