@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from samu_jax.models.hawk import Hawk
+from samu_jax.models.rounding import rounded_ahead
 
 _PREFILL_CHUNK = 256  # One compiled shape serves prompts of every length.
 
@@ -39,6 +40,21 @@ def generate(
         chunk = np.fromiter(prompt[start : start + _PREFILL_CHUNK], np.int32)
         padded = np.pad(chunk, (0, _PREFILL_CHUNK - len(chunk)))
         carry, logits = read(params, carry, padded, len(chunk))
+    params = decoding_params(model, params)
     for index in itertools.count():
         token, carry, logits = decode(params, carry, logits, index)
         yield int(token)
+
+
+def decoding_params(model: Hawk, params: Any) -> Any:
+    """Returns parameters that give a step the same logits, and half as much to read in bfloat16.
+
+    Those that the step would round to the model's dtype are rounded here, once.
+    """
+
+    def step(params: Any) -> Any:
+        return model.apply(
+            {"params": params}, model.initialize_carry(1), np.zeros((1, 1), np.int32)
+        )
+
+    return rounded_ahead(step, jnp.dtype(model.spec.dtype), params)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from samu_jax.cells import RNN, LinearCell
 from samu_jax.cells.base import Carry
+from samu_jax.models import products
 from samu_jax.models.convolution import CausalConvolution
 from samu_jax.models.registry import CellSpec
 from samu_jax.ops.equations import gated
@@ -34,10 +35,8 @@ class _Linear(nn.Module):
     def __call__(self, xs: Array) -> tuple[Array, Array]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (xs.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        # XLA would join the block's two products, and then copy their results apart. It doesn't
-        # if their precisions differ, and in bfloat16 all precisions are the same product.
-        precision = "highest" if self.apart and self.dtype == "bfloat16" else None
-        return jnp.dot(xs.astype(self.dtype), kernel.astype(self.dtype), precision=precision), bias
+        precision = products.precision(self.dtype, self.apart)
+        return products.dot(xs.astype(self.dtype), kernel.astype(self.dtype), precision), bias
 
 
 class RecurrentBlock(nn.Module):
@@ -75,7 +74,7 @@ class RecurrentBlock(nn.Module):
         else:
             state, ys = RNN(cell, return_carry=True)(ys, initial_carry=carry.cell, **flags)
             ys = gated(ys, *_Linear(ys.shape[-1], spec.dtype, name="linear_y")(xs), mask)
-        ys = nn.Dense(xs.shape[-1], dtype=spec.dtype, name="linear_out")(ys)
+        ys = products.dense(xs.shape[-1], spec.dtype, "linear_out")(ys)
         return BlockCarry(buffer, state), ys
 
 
@@ -98,10 +97,9 @@ class ResidualLayer(nn.Module):
         x += dropout(y)
 
         y = nn.RMSNorm(dtype=dtype, name="mlp_norm")(x)
-        gate, value = (
-            nn.Dense(self.expansion * width, dtype=dtype, name=name)(y) for name in ("gate", "up")
-        )
-        return carry, x + dropout(nn.Dense(width, dtype=dtype, name="down")(nn.gelu(gate) * value))
+        gate = products.dense(self.expansion * width, dtype, "gate", apart=True)(y)
+        value = products.dense(self.expansion * width, dtype, "up")(y)
+        return carry, x + dropout(products.dense(width, dtype, "down")(nn.gelu(gate) * value))
 
 
 class Hawk(nn.Module):
@@ -158,5 +156,5 @@ class Hawk(nn.Module):
             layer = layer_class(self.spec, self.expansion, self.dropout, train, name=f"layer_{i}")
             carry[i], x = layer(carry[i], x, reset, mask)
         x = nn.RMSNorm(dtype=self.spec.dtype, name="norm")(x)
-        logits = nn.Dense(self.outputs, dtype=self.spec.dtype, name="head")(x)
+        logits = products.dense(self.outputs, self.spec.dtype, "head")(x)
         return carry, logits.astype(jnp.float32)
