@@ -29,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         "--ops",
         nargs="+",
         choices=ops,
-        default=[op for op in ops if op != "real"],
-        help="by default all but real",
+        default=[op for op in ops if op not in ("real", "convolution")],
+        help="by default all but real and convolution",
     )
     parser.add_argument(
         "--dtypes",

@@ -55,7 +55,7 @@ class Trial(NamedTuple):
 
     workload: Workload
     training: bool  # Forward and backward
-    flags: bool  # With resets and padding. Such a run is a check, and is not timed.
+    flags: bool  # With resets, padding, biases and an output gate. Such a run is not timed.
     implementation: Backend
     # "unavailable" is a candidate that didn't compile or didn't fit, which shows no fault.
     outcome: Literal["right", "wrong", "crashed", "unavailable"]

@@ -1,5 +1,6 @@
 """Checking and timing the candidates, in processes that may die."""
 
+import dataclasses
 import functools
 import itertools
 import types
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from samu_jax import RGLRUCell, SAMUCell, ops
+from samu_jax import RGLRUCell, SAMUCell
 from samu_jax.calibration import Trial, Workload, campaign, cli
 from samu_jax.ops import Pallas
 from samu_jax.ops.backends import Xla
@@ -18,21 +19,38 @@ from samu_jax.ops.checks.attempts import Attempt
 SMALL = Workload("real", "float32", 2, 5, 4)
 
 
-@pytest.mark.parametrize("fault", [None, "a value", "a gradient", "a NaN"])
-def test_a_candidate_is_timed_only_if_it_matches_the_reference(monkeypatch, fault):
-    right = ops.real_scan
+@dataclasses.dataclass(frozen=True)
+class Faulty(Xla):
+    fault: str | None
 
-    def faulty(write, *operands, implementation, **flags):
-        if implementation == Xla() and fault == "a gradient":
+    def scan(self, scan):
+        write, *others = scan.tokens
+        if self.fault == "a gradient":
             write = 1.01 * write - jax.lax.stop_gradient(0.01 * write)
-        elif implementation == Xla() and fault:
-            write = write.at[1, 2, 3].add(0.05 if fault == "a value" else jnp.nan)
-        return right(write, *operands, implementation=implementation, **flags)
+        elif self.fault in ("a value", "a NaN"):
+            write = write.at[1, 2, 3].add(0.05 if self.fault == "a value" else jnp.nan)
+        elif self.fault == "relu":
+            scan = dataclasses.replace(scan, relu=False)
+        elif self.fault:
+            scan = dataclasses.replace(
+                scan, **{self.fault: jax.tree.map(jnp.zeros_like, getattr(scan, self.fault))}
+            )
+        return super().scan(dataclasses.replace(scan, tokens=(write, *others)))
 
-    monkeypatch.setattr(ops, "real_scan", faulty)
-    trial = Attempt(SMALL, True, False, Xla()).prepare()()
+
+@pytest.mark.parametrize(
+    ("op", "fault"), [("samu", "relu"), ("samu", "gate_bias"), ("rglru", "biases")]
+)
+def test_the_check_covers_what_a_cell_hands_to_a_scan(op, fault):
+    trial = Attempt(SMALL._replace(op=op), False, True, Faulty(fault)).prepare()()
+    assert trial.outcome == "wrong"
+
+
+@pytest.mark.parametrize("fault", [None, "a value", "a gradient", "a NaN"])
+def test_a_candidate_is_timed_only_if_it_matches_the_reference(fault):
+    trial = Attempt(SMALL, True, False, Faulty(fault)).prepare()()
     if not fault:
-        assert trial.result == Trial(SMALL, True, False, Xla(), "right")  # Before any timing
+        assert trial.result == Trial(SMALL, True, False, Faulty(None), "right")  # Not yet timed
         trial = trial.finish()
     assert (trial.outcome, bool(trial.microseconds)) == (
         ("wrong", False) if fault else ("right", True)
@@ -128,9 +146,9 @@ def test_the_commands_mistakes(capsys, arguments, message):
 
 @pytest.mark.slow_kernel
 def test_the_command_says_what_auto_will_run(record, capfd):
-    cli.main(["--ops", "rglru", "--dtypes", "bfloat16", "--shapes", "2,1,8"])
+    cli.main(["--ops", "real", "--dtypes", "bfloat16", "--shapes", "2,1,8"])
     lines = capfd.readouterr().out.splitlines()
-    assert "rglru bfloat16 (2, 1, 8) forward and backward: auto runs xla" in lines
+    assert "real bfloat16 (2, 1, 8) forward and backward: auto runs xla" in lines
     assert lines[-1] == f"The record is {record.path()}"
 
 
@@ -138,8 +156,10 @@ def test_the_command_says_what_auto_will_run(record, capfd):
 @pytest.mark.parametrize(
     ("workload", "implementation"),
     [
-        (Workload("samu", "bfloat16", 1, 20, 256), Pallas(chunk=8, interpret=True)),
-        (Workload("rglru", "float32", 2, 12, 8), Pallas(interpret=True)),
+        (Workload("samu", "bfloat16", 1, 12, 64), Pallas(chunk=8, interpret=True)),
+        (Workload("rglru", "float32", 1, 5, 64), Pallas(interpret=True)),
+        (Workload("mingru", "bfloat16", 1, 5, 32), Pallas(interpret=True)),
+        (Workload("convolution", "bfloat16", 1, 5, 32), Pallas(interpret=True)),
         (Workload("samu_cell", "bfloat16", 3, 1, 64, 2, 128), Pallas(interpret=True)),
         (Workload("samu_cell", "bfloat16", 1, 40, 256, 1, 128), Pallas(interpret=True)),
         (Workload("rglru_cell", "bfloat16", 70, 1, 128, 2, 128), Pallas(interpret=True)),

@@ -17,6 +17,7 @@ from harness import kernels_launched_by, random_problem, scan_of
 
 from samu_jax import SAMUCell, ops
 from samu_jax.calibration import Trial, Workload
+from samu_jax.models.convolution import CausalConvolution
 from samu_jax.ops import Pallas
 from samu_jax.ops.backends import Triton, Xla, auto
 from samu_jax.ops.checks import first_use, workers
@@ -184,6 +185,20 @@ def test_a_scan_takes_the_kernel_on_a_gpu_and_still_runs_on_the_cpu(card):
     problem = random_problem("real", 1, 6, 128)
     assert kernels_launched_by(scan_of("real", "auto"), *problem.operands)
     problem.check("auto")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "taps", "launches"), [(Pallas, 4, 2), (Pallas, 1, 0), (Triton, 4, 0)]
+)
+def test_a_convolution_takes_a_kernel_where_there_is_one(card, monkeypatch, kernel, taps, launches):
+    monkeypatch.setattr(auto, "default_kernel", kernel)
+    layer, xs = CausalConvolution(taps), jnp.ones((2, 16, 128))
+    carry = layer.initialize_carry(None, (2, 128))
+    params = jax.eval_shape(layer.init, jax.random.key(0), carry, xs)
+    gradient = jax.jit(jax.grad(lambda p: (layer.apply(p, carry, xs)[1] ** 2).sum()))
+    text = gradient.trace(params).lower(lowering_platforms=("cuda",)).as_text()
+    assert text.count("custom_call @mosaic_gpu") == launches
+    assert {a.workload.op for a in card.attempts} == ({"convolution"} if launches else set())
 
 
 def test_a_step_takes_one_launch_once_that_is_checked_and_its_gradient_needs_no_check(card):

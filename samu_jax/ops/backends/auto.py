@@ -22,7 +22,7 @@ from samu_jax.ops.backends.pallas import Pallas
 from samu_jax.ops.backends.triton import Triton
 from samu_jax.ops.backends.xla import Xla
 from samu_jax.ops.checks import first_use
-from samu_jax.ops.requests import Cell, Scan, Workload
+from samu_jax.ops.requests import Cell, Convolution, Request, Scan, Workload
 
 _SHORTEST_PARALLEL_SCAN = 256
 _MOST_ELEMENTS = 2**30  # The kernels refuse an array twice this size, which padding could make.
@@ -36,21 +36,29 @@ class Auto(Backend):
     """A kernel that it picks loses nothing of XLA: any derivative, and programs on the CPU."""
 
     def choose(self, workload: Workload, training: bool) -> Backend:
-        """The back end of a scan."""
+        """The back end of a scan or a convolution."""
         if not _may_use_kernels(workload):
             return in_xla(workload)
         if winner := records.fastest(workload, training):
             return winner
-        # XLA fuses the scan of one token with whatever is around it.
+        # XLA fuses the work of one token with whatever is around it.
         return (_checked_default(workload) if workload.time > 1 else None) or in_xla(workload)
 
     def scan(self, scan: Scan) -> tuple[Array, Array]:
-        if not _suits_kernels(scan):
-            return in_xla(scan.workload).scan(scan)
-        inference, training = (self.choose(scan.workload, mode) for mode in (False, True))
+        return self._run("scan", scan)
+
+    def convolve(self, convolution: Convolution) -> tuple[Array, Array]:
+        if len(convolution.w) == 1:  # It holds no past input, and has no kernel.
+            return super().convolve(convolution)
+        return self._run("convolve", convolution)
+
+    def _run(self, method: str, request: Scan | Convolution) -> tuple[Array, Array]:
+        if not _suits_kernels(request):
+            return getattr(in_xla(request.workload), method)(request)
+        inference, training = (self.choose(request.workload, mode) for mode in (False, True))
         if inference == training and not isinstance(training, Kernels):
-            return training.scan(scan)
-        return _scan_on(inference, training, scan)
+            return getattr(training, method)(request)
+        return _run_on(inference, training, method, request)
 
     def cell(self, cell: Cell) -> tuple[Any, Array]:
         may_fuse = _suits_kernels(cell) and _may_use_kernels(cell.workload)
@@ -91,7 +99,10 @@ def default_kernel() -> Backend | None:
 
 def _checked_default(workload: Workload) -> Backend | None:
     kernel, sample = default_kernel(), first_use.sample_for(workload)
-    if kernel is None or kernel.unsupported(workload) or records.has_fault(kernel, workload):
+    # With no candidate, it has no kernel for this op.
+    if kernel is None or not kernel.candidates(workload):
+        return None
+    if kernel.unsupported(workload) or records.has_fault(kernel, workload):
         return None
     return kernel if first_use.approves(kernel, in_xla(sample), sample) else None
 
@@ -106,7 +117,7 @@ def _may_use_kernels(workload: Workload) -> bool:
     )
 
 
-def _suits_kernels(request: Scan | Cell) -> bool:
+def _suits_kernels(request: Request) -> bool:
     """False for float64, symbolic shapes, and sharded arrays, which a kernel would gather."""
     return all(
         t.dtype != jnp.float64
@@ -126,18 +137,20 @@ def _cell_on(kernel: Backend, cell: Cell) -> tuple[Any, Array]:
     return _on_gpu(kernel.cell, Xla().cell)(cell)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _scan_on(inference: Backend, training: Backend, scan: Scan) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_on(
+    inference: Backend, training: Backend, method: str, request: Scan | Convolution
+) -> tuple[Array, Array]:
     def program(backend: Backend) -> derivatives.Program:
-        def run(operands: Scan, flags: dict[str, Any]) -> tuple[Array, Array]:
-            return backend.scan(dataclasses.replace(operands, **flags))
+        def run(operands: Scan | Convolution, flags: dict[str, Any]) -> tuple[Array, Array]:
+            return getattr(backend, method)(dataclasses.replace(operands, **flags))
 
         if not isinstance(backend, Kernels):
             return run
-        fallback = program(in_xla(scan.workload))
+        fallback = program(in_xla(request.workload))
         return _on_gpu(derivatives.with_every_derivative(run, fallback), fallback)
 
     # The flags have no derivative, so they travel apart.
-    operands = dataclasses.replace(scan, reset=None, mask=None)
-    flags = {"reset": scan.reset, "mask": scan.mask}
+    operands = dataclasses.replace(request, reset=None, mask=None)
+    flags = {"reset": request.reset, "mask": request.mask}
     return derivatives.unless_differentiated(program(inference), program(training))(operands, flags)

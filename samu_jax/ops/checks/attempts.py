@@ -62,7 +62,7 @@ class _Problem:
 
     def __init__(self, workload: Workload, training: bool, flags: bool) -> None:
         self._run = functools.partial(programs.run, workload, training)
-        make = functools.partial(programs.random_arguments, workload, flags)
+        make = functools.partial(programs.random_arguments, workload, flags, extras=flags)
         lowered = jax.jit(make).lower(0)
         self._shapes, compiler = lowered.out_info, ThreadPoolExecutor()
         # XLA compiles these in the background, while Python lowers the first kernel.

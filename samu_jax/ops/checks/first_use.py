@@ -39,7 +39,8 @@ def sample_for(workload: Workload) -> Workload:
     op, dtype, groups = workload.op, workload.dtype, min(workload.groups, 2)
     if not workload.is_cell:
         groups = groups if records.shares_controls(workload) else 80
-        return Workload(op, dtype, 4, 1001, 640, groups)
+        # A smaller convolution would time little but its launches.
+        return Workload(op, dtype, 16 if op == "convolution" else 4, 1001, 640, groups)
     batch, time = (70, 1) if workload.time == 1 else (5, 21)
     return Workload(op, dtype, batch, time, 1024, 4 if op == "rglru_cell" else groups, 1024)
 
@@ -81,7 +82,8 @@ def approves(kernel: Backend, xla: Backend, sample: Workload) -> bool:
 
 def _subject(kernel: Backend, sample: Workload) -> str:
     what = ("step" if sample.time == 1 else "prefill") if sample.is_cell else "scan"
-    return f"the {kernel.name} kernel for the {sample.dtype} {sample.recurrence} {what}"
+    what = sample.op if sample.op == "convolution" else f"{sample.recurrence} {what}"
+    return f"the {kernel.name} kernel for the {sample.dtype} {what}"
 
 
 def _read(file: Path) -> Verdict | None:
@@ -116,7 +118,7 @@ def _check_once(file: Path, kernel: Backend, xla: Backend, sample: Workload) -> 
 
 
 def _check(kernel: Backend, xla: Backend, sample: Workload) -> Verdict:
-    # They call the public scans, which import this module.
+    # They call `backends.run`, whose module imports this one.
     from samu_jax.ops.checks import attempts, workers
 
     modes = (False,) if sample.is_cell else (True, False)
