@@ -127,11 +127,12 @@ def test_auto_runs_the_winner_for_inference_or_for_training(record):
 
     assert ops.resolve_implementation("auto", "samu", (4, 24, 256)) == "pallas"
     assert kernels_launched_by(scan_of("samu", "auto"), *problem.operands) == ["samu_forward"]
-    assert len(kernels_launched_by(train, *problem.arrays)) == 6
     lowered = jax.jit(train).trace(*problem.arrays).lower(lowering_platforms=("cuda",))
+    assert lowered.as_text().count("custom_call @mosaic_gpu") == 6  # Chunked, in each direction
     assert "stablehlo.while" not in lowered.as_text()
     rematerialised = jax.checkpoint(lambda *x: scan_of("samu", "auto")(*x)[0].sum())
-    assert "samu_backward" in kernels_launched_by(jax.grad(rematerialised), *problem.operands)
+    traced = jax.jit(jax.grad(rematerialised)).trace(*problem.operands)
+    assert "samu_backward" in traced.lower(lowering_platforms=("cuda",)).as_text()
     problem.check("auto")  # On this CPU, which can run no kernel.
 
     mesh = jax.make_mesh((4,), ("batch",), (jax.sharding.AxisType.Auto,))
@@ -172,7 +173,7 @@ def test_a_kernel_picked_by_auto_keeps_every_derivative(kernel):
     stand_in = derivatives.with_every_derivative(
         program(kernel) if kernel.startswith("pallas") else reverse_only, program("xla")
     )
-    problem = random_problem("real", 1, 5, 2, resets=0.2, padding=0.2)
+    problem = random_problem("real", 1, 5, 32, resets=0.2, padding=0.2)
 
     @functools.partial(jax.jit, static_argnums=0)
     def all_derivatives(scan):

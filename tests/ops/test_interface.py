@@ -1,5 +1,6 @@
 """Shapes, steps and errors of the public ops."""
 
+import dataclasses
 import re
 import sys
 
@@ -122,3 +123,31 @@ def test_triton_without_its_extra_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax_triton", None)
     with pytest.raises(ValueError, match=r"samu-jax\[triton\]"):
         ops.real_scan(jnp.ones((2, 3)), jnp.ones((2, 3)), implementation="triton")
+
+
+@dataclasses.dataclass(frozen=True)
+class ShortOnly(ops.Backend):
+    def unsupported(self, workload):
+        return "it takes 4 tokens at most" if workload.time > 4 else None
+
+    def solve(self, scan):
+        return ops.backends.Reference().solve(scan)
+
+
+@RECURRENCES
+def test_a_users_back_end_runs_or_says_why_not(recurrence):
+    random_problem(recurrence, 2, 4, 4, 2, resets=0.3, padding=0.3).check(ShortOnly())
+    with pytest.raises(ValueError, match="'shortonly' cannot run this: it takes 4 tokens at most"):
+        scan_of(recurrence, ShortOnly())(*random_problem(recurrence, 2, 5, 4).operands)
+
+
+@pytest.mark.parametrize(
+    ("implementation", "message"),
+    [
+        (ShortOnly, "nor an instance of ops.Backend"),
+        (dataclasses.make_dataclass("Thawed", [], bases=(ops.Backend,))(), "must be hashable"),
+    ],
+)
+def test_what_is_no_back_end_is_refused(implementation, message):
+    with pytest.raises(ValueError, match=message):
+        ops.real_scan(jnp.ones((2, 3)), jnp.ones((2, 3)), implementation=implementation)

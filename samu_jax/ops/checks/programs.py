@@ -84,8 +84,10 @@ def run(
     if workload.is_cell:
         (params, carry, xs), groups = operands, workload.groups
         cell = Cell(workload.recurrence, params, carry, xs, reset, mask, xs.dtype, groups)
-        # The canonical bound on the controls is so small that it would hide a fault.
-        return backends.run(implementation, dataclasses.replace(cell, control_scale=1.0, relu=True))
+        if cell.recurrence == "samu":
+            # The canonical bound on the controls is so small that it would hide a fault.
+            cell = dataclasses.replace(cell, control_scale=1.0, relu=True)
+        return backends.run(implementation, cell)
 
     def program(operands: tuple) -> tuple[Array, Array]:
         if implementation == "reference":  # So that it rounds nothing on the way
