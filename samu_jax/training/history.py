@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from tensorboardX import SummaryWriter
+from tensorboardX.proto.summary_pb2 import Summary
 
 from samu_jax.training.run_folder import RunFolder, write_atomically
 
@@ -30,8 +31,9 @@ class History:
 
     def append(self, step: int, metrics: dict[str, float]) -> None:
         self._file.write(json.dumps({"step": step, **metrics}) + "\n")
-        for name, value in metrics.items():
-            self._events.add_scalar(name, value, step)
+        # One event for the row: an event for each value takes longer than a small update.
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
+        self._events.file_writer.add_summary(Summary(value=values), step)
 
     def sync(self) -> None:
         """Puts the rows so far on disk, ahead of the checkpoint that stands for them."""

@@ -35,6 +35,8 @@ class Learner(Protocol):
     state_bytes: int  # For one sequence, over all layers, directions and buffers
     splits: frozenset[str]  # Which of "validation" and "test" it has data for
     most_devices: int  # The update can be spread over any number of devices that divides this.
+    # Whether an update calls a simulator, which must never be sent a diverged policy's actions.
+    steps_on_host: bool = False
 
     def metadata(self) -> dict[str, Any]:
         """JSON that evaluation needs beside the config.
@@ -48,8 +50,12 @@ class Learner(Protocol):
         ...
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
-        """Makes update number `step`, counted from 0."""
+        """Queues update number `step`, counted from 0, and doesn't wait for the device."""
         ...
+
+    def summarize(self, metrics: Metrics, step: int) -> dict[str, float]:
+        """The row that is logged, from that update's metrics as NumPy arrays."""
+        return {name: float(value) for name, value in metrics.items()}
 
     def validate(self, state: State) -> Metrics: ...
 

@@ -15,7 +15,7 @@ from samu_jax.data.sources import absolute_source
 from samu_jax.training import devices
 from samu_jax.training.config import settings_of
 from samu_jax.training.journal import Journal, open_journal
-from samu_jax.training.learner import Learner, State, seed_of
+from samu_jax.training.learner import Learner, Metrics, State, seed_of
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
 from samu_jax.training.tasks import checked_task
 
@@ -60,8 +60,8 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
                     open_journal(workdir, config, horizon, learner)
                 )
         state = spread.everywhere(state or jax.jit(learner.initial_state)(seed_of(config)))
-        for step in range(int(devices.from_leader(start)) + 1, config.steps + 1):
-            state = _update(config, learner, spread, journal, state, step)
+        start = int(devices.from_leader(start))
+        state = run_updates(config, learner, spread, journal, state, start)
 
         versions = {name: metadata.version(name) for name in _RECORDED_PACKAGES}
         result = {
@@ -76,7 +76,7 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
             "versions": {"samu-jax": samu_jax.__version__, **versions},
         }
         if journal:
-            journal.folder.write_result(result)
+            journal.finish(result)
     return result
 
 
@@ -85,27 +85,46 @@ def spread_for(learner: Learner) -> devices.Spread:
     return devices.Spread(1 if is_interpreted else learner.most_devices)
 
 
-def _update(
+def run_updates(
     config: ConfigDict,
     learner: Learner,
     spread: devices.Spread,
     journal: Journal | None,
     state: State,
-    step: int,
+    start: int,
 ) -> State:
-    """Makes update number `step`, counted from 1."""
-    with spread.in_force():
-        state, on_device = learner.update(state, step - 1)
-    metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
-    is_last = step == config.steps
-    if is_milestone := is_last or step % config.eval_every == 0:
-        metrics |= learner.validate(spread.here(state))
-    if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-        name = ("loss" if "loss" in broken else broken[0]).replace("_", " ")
-        kept = f"; {journal.abandon()}" if journal else ""
-        raise NonFiniteError(f"the {name} is not finite at step {step}{kept}")
-    if journal:
-        journal.record(step, metrics, is_milestone)
-        if is_last or step % config.checkpoint_every == 0:
+    """Makes the updates after number `start`, counted from 1.
+
+    Each is queued before the metrics of the one before are read, so the device computes while the
+    host logs and builds a batch. That costs at most one update after a non-finite loss.
+    """
+
+    def record(step: int, on_device: Metrics, validated: State | None = None) -> None:
+        metrics = learner.summarize(jax.device_get(on_device), step - 1)
+        if validated is not None:
+            metrics |= learner.validate(spread.here(validated))
+        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            name = ("loss" if "loss" in broken else broken[0]).replace("_", " ")
+            kept = f"; {journal.abandon()}" if journal else ""
+            raise NonFiniteError(f"the {name} is not finite at step {step}{kept}")
+        if journal:
+            journal.record(step, metrics, is_milestone=validated is not None)
+
+    unread: Metrics | None = None
+    for step in range(start + 1, config.steps + 1):
+        with spread.in_force():
+            state, on_device = learner.update(state, step - 1)
+        jax.copy_to_host_async(on_device)
+        if unread is not None:
+            record(step - 1, unread)
+        unread = on_device
+
+        is_milestone = step == config.steps or step % config.eval_every == 0
+        is_saved = step == config.steps or step % config.checkpoint_every == 0
+        # The next update overwrites the state, and only one that is known to be finite is saved.
+        if is_milestone or is_saved or learner.steps_on_host:
+            record(step, on_device, state if is_milestone else None)
+            unread = None
+        if journal and is_saved:
             journal.save(step, state)
     return state

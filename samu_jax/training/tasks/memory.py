@@ -69,8 +69,8 @@ def _batches(seed: int, split: str, length: int) -> Array:
     return jax.random.split(_key(seed, split), _SCORED_EXAMPLES).reshape(-1, at_once)
 
 
-class MemoryLearner:
-    """A `learner.Learner` that sees new examples in every update."""
+class MemoryLearner(learner.Learner):
+    """Sees new examples in every update."""
 
     splits = frozenset({"validation", "test"})
 

@@ -108,8 +108,8 @@ def _scores(returns: np.ndarray) -> Metrics:
     }
 
 
-class PPOLearner:
-    """A `learner.Learner`. With a pure environment, a whole update is one compiled call."""
+class PPOLearner(learner.Learner):
+    """With a pure environment, a whole update is one compiled call."""
 
     splits = frozenset({"validation", "test"})
 
@@ -130,7 +130,7 @@ class PPOLearner:
         self.improver = Improver(self.player.agent, optimizer, ppo)
         self._learn = jax.jit(self._learn_from)
         self.spec, is_pure = self.player.agent.spec, self.player.batch.is_pure
-        self.state_bytes = self.spec.state_bytes
+        self.state_bytes, self.steps_on_host = self.spec.state_bytes, not is_pure
         self.most_devices = math.gcd(config.env.count, self.scan_shape[0]) if is_pure else 1
         self._run = learner.compile_update(self._update) if is_pure else self._update
 
@@ -147,13 +147,15 @@ class PPOLearner:
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         episodes, carry = state["play"]
         state = state | {"play": (self.player.batch.attach(episodes), carry)}
-        state, metrics = self._run(state, learner.seed_of(self._config), step)
-        metrics = jax.device_get(metrics)
+        return self._run(state, learner.seed_of(self._config), step)
+
+    def summarize(self, metrics: Metrics, step: int) -> dict[str, float]:
         earned, finished = metrics.pop("earned"), metrics.pop("finished")
         metrics = {name: value.mean() for name, value in metrics.items()}
         if len(returns := earned[finished > 0] / finished[finished > 0]):
             metrics |= {"return": returns.mean(), "return_spread": _spread(returns)}
-        return state, metrics | {"environment_steps": self._environment_steps(step + 1)}
+        metrics["environment_steps"] = self._environment_steps(step + 1)
+        return super().summarize(metrics, step)
 
     def validate(self, state: State) -> Metrics:
         keys, count = self._keys(self._config.seed, "validation"), self._config.env.count

@@ -147,8 +147,8 @@ class SeriesScorer:
         return {f"{split}_loss": float(losses.mean()), f"{split}_accuracy": float(accuracy)}
 
 
-class SeriesLearner:
-    """A `learner.Learner` that fits one target for each series. It reads its files when made."""
+class SeriesLearner(learner.Learner):
+    """Fits one target for each series. It reads its files when made."""
 
     def __init__(self, config: ConfigDict, horizon: int) -> None:
         self._config = config

@@ -61,8 +61,8 @@ def _totals(logits: Array, targets: Array) -> Array:
     return jnp.stack([losses.sum(where=is_query), is_right.sum(), is_query.sum()])
 
 
-class StreamLearner:
-    """A `learner.Learner`. The carry runs on from one update to the next, and is never reset."""
+class StreamLearner(learner.Learner):
+    """The carry runs on from one update to the next, and is never reset."""
 
     splits = frozenset({"validation", "test"})
 

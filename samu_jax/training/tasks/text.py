@@ -86,17 +86,18 @@ def score(model: Hawk, params: Any, content: np.ndarray, split: str) -> Metrics:
         return {}
     streams = min(_SCORED_STREAMS, math.ceil(count / _SHORTEST_STREAM))
     length = math.ceil(count / streams / _SCORED_CHUNK) * _SCORED_CHUNK
-    carry, nats = model.initialize_carry(streams), 0.0
+    carry, totals = model.initialize_carry(streams), []
     for start in range(0, length, _SCORED_CHUNK):
         places = np.arange(streams)[:, None] * length + start + np.arange(_SCORED_CHUNK)
         inputs, targets = (content.take(places + i, mode="clip").astype(np.int32) for i in (0, 1))
         carry, total = _nats(model, params, carry, inputs, np.where(places < count, targets, -1))
-        nats += float(total)
+        totals.append(total)
+    nats = sum(map(float, totals))  # Only now, so that the device never waits for a chunk.
     return {f"{split}_loss": nats / count, f"{split}_bits_per_byte": nats / count / math.log(2)}
 
 
-class TextLearner:
-    """A `learner.Learner` on random windows of the text, each from a fresh carry."""
+class TextLearner(learner.Learner):
+    """Learns from random windows of the text, each from a fresh carry."""
 
     def __init__(self, config: ConfigDict, horizon: int) -> None:
         self._config, self._corpus = config, _corpus(config)
