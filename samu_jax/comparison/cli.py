@@ -1,14 +1,12 @@
 """The command `samu-compare`, which is also `compare.py`."""
 
-import tempfile
-
-import jax
 from absl import flags
 
 from samu_jax.comparison import presentation
 from samu_jax.comparison.stages import DEFAULT_CELLS, compare
 from samu_jax.errors import UserError
 from samu_jax.training.command_line import exit_with, parse_with_config
+from samu_jax.training.process import keep_compiled_programs
 
 
 def main() -> None:
@@ -43,9 +41,6 @@ def _run(argv: list[str]) -> None:
             raise UserError(f"--tune={entry} must look like model.width=32,64")
         tune.setdefault(key, []).extend(listed.split(","))
 
-    with tempfile.TemporaryDirectory() as cache:
-        if not jax.config.jax_compilation_cache_dir:  # So that a cell's seeds compile once.
-            jax.config.update("jax_compilation_cache_dir", cache)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        summaries = compare(config, values.workdir, values.cells, values.seeds, tune, values.jobs)
+    keep_compiled_programs(values.workdir)  # A cell's seeds then compile once, too.
+    summaries = compare(config, values.workdir, values.cells, values.seeds, tune, values.jobs)
     print(presentation.table(summaries), end="")

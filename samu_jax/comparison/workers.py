@@ -15,8 +15,9 @@ import jax
 
 from samu_jax.errors import UserError
 from samu_jax.models import CELLS
+from samu_jax.training import process
 
-_CACHE_OPTIONS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+_CACHE_OPTIONS = "jax_compilation_cache_dir", *process.CACHE_OPTIONS
 
 
 @contextlib.contextmanager
@@ -59,6 +60,7 @@ def open_workers(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
 
 def _start(shares: SimpleQueue, options: dict[str, Any], cells: bytes) -> None:
     os.sched_setaffinity(0, shares.get())  # Before JAX sizes its thread pool
+    process.keep_freed_memory()
     for name, value in options.items():
         jax.config.update(name, value)
     CELLS.update(pickle.loads(cells))  # With those that the user has added

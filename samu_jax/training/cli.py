@@ -12,6 +12,7 @@ from samu_jax.training import devices
 from samu_jax.training.command_line import DEFINERS, exit_with, parse, parse_with_config
 from samu_jax.training.evaluation import OPTIONS, evaluate
 from samu_jax.training.loop import train
+from samu_jax.training.process import keep_compiled_programs
 
 
 def train_main() -> None:
@@ -32,6 +33,7 @@ def train_main() -> None:
         flags.DEFINE_integer("process", None, "Which this is, from 0.", 0, flag_values=values)
         config = parse_with_config(argv, values, train_main.__doc__)
         _join_processes(values.coordinator, values.processes, values.process)
+        keep_compiled_programs(values.workdir)
         result = train(config, values.workdir)
         return result if devices.is_leader() else None
 
@@ -56,6 +58,7 @@ def eval_main() -> None:
         parse(["--report=" if x == "--report" else x for x in argv], values, eval_main.__doc__)
         if not values.workdir:
             raise UserError("name the run's folder with --workdir")
+        keep_compiled_programs(values.workdir)
         options: dict[str, Any] = {
             name: values[option.flag].value for name, option in OPTIONS.items()
         }

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from samu_jax.errors import UserError
 from samu_jax.training.config import load_config, settings_of, type_of
 from samu_jax.training.loop import NonFiniteError
+from samu_jax.training.process import keep_freed_memory
 
 DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_bool,
@@ -47,6 +48,7 @@ def parse_with_config(argv: list[str], values: flags.FlagValues, summary: str | 
 
 
 def exit_with(run: Callable[[list[str]], dict[str, Any] | None]) -> None:
+    keep_freed_memory()
     try:
         if (result := run(sys.argv)) is not None:
             print(json.dumps(result, indent=2))
