@@ -80,6 +80,12 @@ def test_each_schedule_is_checked_once_and_then_runs_on_any_shape(card, caplog):
     assert not caplog.text
 
 
+def test_triton_is_checked_with_time_whole_and_split():
+    sample = first_use.sample_for(WORKLOAD)
+    whole, split = first_use.settings_to_check(Triton(), sample)
+    assert whole.chunk == 0 < split.chunk < sample.time
+
+
 @pytest.mark.parametrize(
     "changes", [{"op": "rglru"}, {"dtype": "float32"}, {"groups": 4}, {"groups": 64}]
 )

@@ -10,10 +10,15 @@ from samu_jax.ops.requests import Workload
 
 @dataclasses.dataclass(frozen=True)
 class Triton(Kernels):
+    chunk: int | None = None  # The tokens of a block: 0 for all of them, None to go by the shape
+
+    def __str__(self) -> str:
+        return self.name if self.chunk is None else repr(self)
+
     def settings(self) -> Any:
         import samu_kernels.triton
 
-        return samu_kernels.triton.Triton()
+        return samu_kernels.triton.Triton(self.chunk)
 
     def unsupported_device(self, device: Any) -> str | None:
         if compute_capability(device):
@@ -26,4 +31,6 @@ class Triton(Kernels):
         return super().not_installed() or "needs the extra: pip install 'samu-jax[triton]'"
 
     def candidates(self, workload: Workload) -> list[Backend]:
-        return [] if workload.is_cell or workload.op == "convolution" else [self]
+        if workload.is_cell or workload.op == "convolution":
+            return []
+        return [Triton(chunk) for chunk in (0, 128) if chunk < workload.time]
