@@ -10,6 +10,7 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import hypothesis
 import jax
+import lowering
 import pytest
 import triton_interpreter
 
@@ -23,6 +24,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-kernels", action="store_true", help="fail if a kernel test skips")
+    parser.addoption("--lower-only", action="store_true", help="lower the GPU's cases, with no GPU")
     parser.addoption("--require-browser", action="store_true", help="fail with no Chromium")
 
 
@@ -31,7 +33,8 @@ def pytest_report_header():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    has_gpu = jax.default_backend() == "gpu" or config.option.lower_only
     for item in items:
         if item.get_closest_marker("triton"):
             item.add_marker("gpu" if jax.default_backend() == "gpu" else "slow_kernel")
@@ -41,7 +44,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("kernel")
         if item.get_closest_marker("kernel") and not HAS_KERNELS:
             item.add_marker(pytest.mark.skip(reason="kernels need jax 0.11+, so Python 3.12+"))
-        if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        if item.get_closest_marker("gpu") and not has_gpu:
             item.add_marker(pytest.mark.skip(reason="no GPU"))
 
 
@@ -53,15 +56,33 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not pyfuncitem.config.option.lower_only:
+        return (yield)
+    with lowering.in_place_of_running():
+        yield
+    return True
+
+
 @pytest.fixture(autouse=True)
 def strict_interpreter(request, monkeypatch):
     """The interpreter of jax 0.11 only prints a race, and forgives a store that a GPU doesn't."""
     if "kernel" not in request.keywords:
         yield
         return
-    from jax._src.pallas.mosaic_gpu.interpret.gpu_callbacks import AsyncCopySmemToGmemTask
+    from jax._src.pallas.mosaic_gpu.interpret import gpu_callbacks
 
-    monkeypatch.setattr(AsyncCopySmemToGmemTask, "clips_out_of_bounds_destination", False)
+    clip = gpu_callbacks._clip_store_to_shape
+
+    def clip_lanes_alone(access, value, shape):
+        """A contiguous store is not clipped: one of whole rows, or of a single row."""
+        access, clipped = clip(access, value, shape)
+        assert clipped.shape[:-1] == value.shape[:-1], "a store overhangs its sequence"
+        assert clipped.shape == value.shape or value.size > value.shape[-1], "a row overhangs"
+        return access, clipped
+
+    monkeypatch.setattr(gpu_callbacks, "_clip_store_to_shape", clip_lanes_alone)
     capfd = request.getfixturevalue("capfd")
     yield
     jax.effects_barrier()

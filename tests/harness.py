@@ -11,39 +11,73 @@ import jax.numpy as jnp
 import numpy as np
 import oracle
 import pytest
+from expecting import Expect, Mosaic, Triton
 
 from samu_jax import ops
 
 XLA_IMPLEMENTATIONS = ["reference", "xla", "associative"]
 RECURRENCES = ["samu", "real", "rglru"]
 PLAIN_RECURRENCES = ["samu", "real"]  # Those that take their writes as they are
-MOSAIC_SETTINGS = {
-    "serial": {"schedule": "serial", "time_tile": 8},
-    "chunked": {"chunk": 16, "time_tile": 8},
-    "joined": {"schedule": "joined", "time_tile": 8},
-}
 TOLERANCE = {"float32": 2e-5, "bfloat16": 1e-2, "float16": 1e-3, "float64": 1e-11}
+# Each back end and schedule in the layout that large models get, and then the other layout. The
+# tiles are the shortest, so that a few tokens cross their edges.
+KERNELS = {
+    "serial": Mosaic(Expect("serial", "aligned"), schedule="serial", time_tile=8),
+    "joined": Mosaic(Expect("joined", "aligned"), schedule="joined", time_tile=8),
+    "chunked": Mosaic(Expect("chunked", "aligned"), chunk=8, time_tile=8),
+    "chunked narrow": Mosaic(Expect("chunked", "narrow"), chunk=8, time_tile=8),
+    "triton": Triton(Expect("chunked", "aligned"), chunk=8, run=4),
+}
+
+
+def places(kernel):
+    """The ways to run a kernel's test, as (name, back end, mark)."""
+    if isinstance(kernel, Triton):
+        return [("", kernel, pytest.mark.triton)]
+    interpreted = dataclasses.replace(kernel, interpret=True)
+    return [(" interpreted", interpreted, pytest.mark.slow_kernel), ("", kernel, pytest.mark.gpu)]
 
 
 def back_ends(kernels=True, xla=True, recurrences=RECURRENCES):
-    """Parametrises a test over every recurrence and every implementation of it."""
+    """Parametrises a test over every recurrence and every implementation of it.
+
+    A kernel's case fails unless its scans have more than 8 tokens, and the sizes of `lanes`.
+    """
     implementations = [(name, name, ()) for name in XLA_IMPLEMENTATIONS if xla]
-    if kernels:
-        for name, settings in MOSAIC_SETTINGS.items():
-            interpreted = ops.Pallas(**settings, interpret=True)
-            implementations.append((f"{name} interpreted", interpreted, pytest.mark.slow_kernel))
-            implementations.append((name, ops.Pallas(**settings), pytest.mark.gpu))
-        implementations.append(("triton", "triton", pytest.mark.triton))
+    for name, kernel in KERNELS.items() if kernels else ():
+        implementations += [(name + place, *rest) for place, *rest in places(kernel)]
     cases = []
     for recurrence, (name, implementation, marks) in itertools.product(
         recurrences, implementations
     ):
         if recurrence == "rglru" and name in ("reference", "associative"):
             marks = pytest.mark.thorough  # Its gates stand around the same real scan in all three.
-        cases.append(
-            pytest.param(recurrence, implementation, marks=marks, id=f"{recurrence}-{name}")
-        )
+        if recurrence == "samu" or "narrow" not in name:  # Only SAMU has controls for each lane.
+            cases.append(
+                pytest.param(recurrence, implementation, marks=marks, id=f"{recurrence}-{name}")
+            )
     return pytest.mark.parametrize(("recurrence", "implementation"), cases)
+
+
+def lanes(implementation):
+    """The width and the groups of a small problem in the implementation's layout."""
+    expect = getattr(implementation, "expect", None)
+    if expect is None or expect.layout == "narrow":
+        return 4, 2
+    return 128 if expect.schedule == "serial" else 32, 1
+
+
+def for_one_tile(implementation):
+    """The same back end, for a test of a scan that is too short to split."""
+    if isinstance(implementation, str):
+        return implementation
+    return dataclasses.replace(
+        implementation, expect=implementation.expect._replace(schedule="one tile")
+    )
+
+
+def is_interpreted(implementation):
+    return not isinstance(implementation, str) and jax.default_backend() == "cpu"
 
 
 def assert_close(actual, expected, tolerance=TOLERANCE["float32"]):
@@ -131,16 +165,17 @@ def random_problem(
 
 
 def scalar_scan(recurrence, implementation, decay, write, initial=0.0, reset=None, mask=None):
-    """`h = decay * h + write` for one sequence of scalars, on either recurrence."""
+    """`h = decay * h + write` for one sequence of scalars, alike in each lane of a recurrence."""
+    width, groups = lanes(implementation)
     decay, write = (jnp.asarray(x, jnp.float32)[:, None] for x in (decay, write))
-    initial = jnp.asarray(initial, jnp.float32)[None]
+    write, initial = jnp.tile(write, width), jnp.full(width, initial, jnp.float32)
     flags = [None if x is None else jnp.asarray(x, bool) for x in (reset, mask)]
     scan = scan_of(recurrence, implementation)
     if recurrence == "real":
-        states, final = scan(write, decay, initial, *flags)
-    else:  # One mode with nu = 1 and no rotation.
+        states, final = scan(write, jnp.tile(decay, width), initial, *flags)
+    else:  # Modes with nu = 1 and no rotation.
         write, initial = (jnp.concatenate([x, jnp.zeros_like(x)], -1) for x in (write, initial))
-        eta, one = jnp.log(-jnp.log(decay)), jnp.ones(1)
+        eta, one = jnp.tile(jnp.log(-jnp.log(decay)), groups), jnp.ones(width)
         states, final = scan(write, eta, jnp.zeros_like(eta), one, 0 * one, initial, *flags)
     return states[:, 0], final[0]
 
@@ -157,4 +192,7 @@ def kernels_launched_by(function, *arguments):
     """The names of the Mosaic GPU kernels in a function that is lowered for CUDA, in order."""
     text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
     calls = [line for line in text.splitlines() if "custom_call @mosaic_gpu" in line]
-    return [re.search(r"((?:samu|real|rglru)_\w+?)_mosaic_gpu", call)[1] for call in calls]
+    return [
+        re.search(r"((?:samu|real|rglru|mingru|chunks|convolution)_\w+?)_mosaic_gpu", call)[1]
+        for call in calls
+    ]

@@ -57,9 +57,11 @@ class Walker:
             if self._variant.recurrence == "chunks":  # A chunk needs the state that enters it.
                 store(k, before)
                 continue
-            output = self._activated(state)
+            output = state
+            if self._variant.relu:
+                output = tuple(arithmetic.maximum(z, 0.0) for z in state)
             if gate:
-                output = tuple(y * arithmetic.gelu(x)[0] for y, x in zip(output, gate, strict=True))
+                output = _products(output, [arithmetic.gelu(x)[0] for x in gate])
             store(k, token.kind.zero_padding(output))
         return state
 
@@ -70,15 +72,15 @@ class Walker:
         replayed = []
         for (token, gate), d_output in zip(run, d_outputs, strict=True):
             multiplied, state = token.kind.zero_unless_continuing(state), token.advance(state)
-            d_state, d_gate = list(d_output), list[Array]()
-            for i, (d, y) in enumerate(zip(d_output, self._activated(state), strict=True)):
-                if gate:
-                    value, slope = arithmetic.gelu(gate[i])
-                    d_state[i] = d * value
-                    d_gate += token.kind.zero_padding((d * y * slope,))
-                if self._variant.relu:
-                    d_state[i] = arithmetic.select(state[i] > 0, d_state[i], full_like(d, 0))
-            replayed.append(Replayed(token, multiplied, tuple(d_state), tuple(d_gate)))
+            d_state, d_gate = d_output, list[Array]()
+            if self._variant.relu:
+                pairs = zip(state, d_state, strict=True)
+                d_state = tuple(arithmetic.select(z > 0, d, full_like(d, 0)) for z, d in pairs)
+            if gate:
+                values, slopes = zip(*map(arithmetic.gelu, gate), strict=True)
+                d_gate += token.kind.zero_padding(_products(d_state, state, slopes))
+                d_state = _products(d_state, values)
+            replayed.append(Replayed(token, multiplied, d_state, tuple(d_gate)))
         return replayed
 
     def retreat(
@@ -101,9 +103,6 @@ class Walker:
             d_constants = plus(d_constants, (*slopes.constants, *d_biases))
             store(k, d_rows, slopes.controls)
         return from_future, d_constants
-
-    def _activated(self, state: Number) -> Number:
-        return tuple(arithmetic.maximum(x, 0.0) for x in state) if self._variant.relu else state
 
 
 def trained_constants(variant: Variant) -> int:
@@ -134,3 +133,8 @@ def scaled(product: Number, token: Token) -> Number:
 
 def _join(combine: Callable[[Any, Any], Any], flags: Sequence[Array | None]) -> Array | None:
     return None if flags[0] is None else functools.reduce(combine, flags)
+
+
+def _products(*factors: Sequence[Array]) -> Number:
+    """Part by part."""
+    return tuple(functools.reduce(operator.mul, parts) for parts in zip(*factors, strict=True))

@@ -40,7 +40,7 @@ def with_every_derivative(kernel: Program, xla: Program) -> Program:
     @outputs.defjvp
     def differentiate(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
         (known,), d_operands = primals, tangents[0][1]
-        return outputs(known), linear_map(push_forward, pull_back, known, d_operands)
+        return outputs(known), _linear_map(push_forward, pull_back, known, d_operands)
 
     def training(operands: Any, flags: Any) -> Any:
         values, backward = jax.vjp(lambda x: kernel(x, flags), lax.stop_gradient(operands))
@@ -54,7 +54,7 @@ _linear_map_p = Primitive("linear_map")
 _linear_map_p.multiple_results = True
 
 
-def linear_map(apply: Program, transpose: Program, known: tuple, vector: Any) -> Any:
+def _linear_map(apply: Program, transpose: Program, known: tuple, vector: Any) -> Any:
     """`apply(known, vector)`, with a transpose of its own. The result is shaped as `known[0]`."""
     leaves, tree = jax.tree.flatten((known, vector))
     known_tree, result_tree = jax.tree.structure(known), jax.tree.structure(known[0])

@@ -1,5 +1,7 @@
 """What is particular to the GPU scans. The conformance suite covers the rest of them."""
 
+# ruff: noqa: E501, for the tables of cases
+
 import functools
 
 import chex
@@ -7,77 +9,116 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import RECURRENCES, assert_close, back_ends, kernels_launched_by, random_problem, solve
+from expecting import Expect, Mosaic, Triton
+from harness import (
+    assert_close,
+    back_ends,
+    kernels_launched_by,
+    lanes,
+    places,
+    random_problem,
+    solve,
+)
 
 from samu_jax import ops
 from samu_jax.ops import Pallas
 
-EVERYWHERE = pytest.mark.parametrize(
-    "interpret",
-    [
-        pytest.param(True, marks=pytest.mark.slow_kernel, id="interpreted"),
-        pytest.param(False, marks=pytest.mark.gpu, id="on a GPU"),
-    ],
-)
-FLAGS = {"resets": 0.02, "padding": 0.2}
+FLAGS = {"resets": 0.05, "padding": 0.2}
+
+
+def mosaic(schedule, layout, /, **settings):
+    return Mosaic(Expect(schedule, layout), **settings)
+
+
+def triton(schedule, layout, /, **settings):
+    return Triton(Expect(schedule, layout), **settings)
+
+
+def cases(table, interpreted=True):
+    """Each row is (recurrences, shape, options, kernel). It runs wherever that kernel can."""
+    return pytest.mark.parametrize(
+        ("recurrence", "shape", "options", "kernel"),
+        [
+            pytest.param(
+                recurrence, shape, options, each, marks=mark, id=f"{recurrence}, {name}{place}"
+            )
+            for name, (recurrences, shape, options, kernel) in table.items()
+            for recurrence in recurrences.split()
+            for place, each, mark in places(kernel)
+            if interpreted or not place
+        ],
+    )
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize(("recurrence", "width"), [("samu", 128), ("rglru", 6)])
-def test_a_small_chunked_scan(recurrence, width):
-    problem = random_problem(recurrence, 1, 19, width, resets=0.1, padding=0.2)
-    problem.check(Pallas(chunk=8, interpret=True))
-
-
-@EVERYWHERE
-@pytest.mark.parametrize("recurrence", RECURRENCES)
 @pytest.mark.parametrize(
-    ("shape", "options", "settings"),
-    [
-        pytest.param((1, 128, 128), {"dtype": "bfloat16"}, {}, id="the defaults"),
-        pytest.param((2, 20, 512, 2), FLAGS, {"chunk": 8}, id="two blocks in a group"),
-        pytest.param((3, 20, 128), {}, {"chunk": 16}, id="ragged sequences that lie end to end"),
-        pytest.param((3, 16, 96, 3), {}, {"chunk": 8}, id="sequences that straddle blocks"),
-        pytest.param((1, 150, 128), {}, {"chunk": 8}, id="two tiles of summaries"),
-        pytest.param((1, 70, 256), FLAGS, {"chunk": 32, "mode_tile": 256}, id="two lanes a thread"),
-        pytest.param(
-            (1, 200, 128),
-            {"dtype": "float16"},
-            {"chunk": 128, "time_tile": 64},
-            id="several runs in a tile",
-        ),
-        pytest.param(
-            (1, 136, 256, 2),
-            FLAGS,
-            {"schedule": "joined", "time_tile": 8},
-            id="three turns of a cluster",
-        ),
-    ],
+    ("recurrence", "width", "layout"), [("samu", 32, "aligned"), ("rglru", 6, "ragged")]
 )
-def test_tiles_and_blocks(interpret, recurrence, shape, options, settings):
-    random_problem(recurrence, *shape, **options).check(Pallas(**settings, interpret=interpret))
+def test_a_small_chunked_scan(recurrence, width, layout):
+    problem = random_problem(recurrence, 1, 19, width, resets=0.1, padding=0.2)
+    problem.check(mosaic("chunked", layout, chunk=8, interpret=True))
 
 
-@pytest.mark.triton
-@pytest.mark.parametrize("recurrence", RECURRENCES)
-@pytest.mark.parametrize("groups", [1, 2, 4])
-def test_tritons_blocks_share_their_groups_controls(recurrence, groups):
-    random_problem(recurrence, 2, 35, 128, groups, **FLAGS).check("triton")
+BFLOAT16, FLOAT16 = {"dtype": "bfloat16"}, {"dtype": "float16"}
+# fmt: off
+TILES_AND_BLOCKS = {
+    "the defaults": ("samu rglru", (1, 128, 32), BFLOAT16, mosaic("joined", "aligned")),
+    "the default serial tiles": ("samu", (1, 33, 128), BFLOAT16, mosaic("serial", "aligned", schedule="serial")),
+    "two teams": ("samu rglru", (1, 37, 128, 2), FLAGS, mosaic("joined", "aligned", mode_tile=64, time_tile=8)),
+    "two blocks in a group": ("samu", (1, 20, 128, 2), FLAGS, mosaic("chunked", "aligned", chunk=8, mode_tile=32)),
+    "chunks of 128 lanes": ("samu rglru real", (2, 20, 128), FLAGS, mosaic("chunked", "aligned", chunk=8)),
+    "ragged sequences end to end": ("samu", (3, 20, 32), {}, mosaic("chunked", "aligned", chunk=16, time_tile=8)),
+    "an empty last tile": ("real", (2, 33, 32), {}, mosaic("chunked", "aligned", chunk=32, time_tile=8)),
+    "a partly empty tile": ("samu rglru", (2, 17, 40), FLAGS, mosaic("joined", "ragged", schedule="joined", time_tile=8)),
+    "single rows that overhang": ("real", (2, 9, 136), {}, mosaic("serial", "ragged", mode_tile=128, time_tile=8)),
+    "an odd width": ("samu rglru", (1, 65, 3), BFLOAT16, mosaic("joined", "ragged")),
+    "one token": ("samu real", (1, 1, 3), {}, mosaic("one tile", "ragged")),
+    "two tokens": ("rglru", (1, 2, 130), {}, mosaic("one tile", "ragged", mode_tile=128)),
+    "small groups in wide blocks": ("samu", (1, 9, 128, 16), FLAGS, mosaic("serial", "narrow", schedule="serial", time_tile=8)),
+    "two tiles of summaries": ("samu real", (1, 150, 32), FLAGS, mosaic("chunked", "aligned", chunk=8)),
+    "a chunk of any length": ("samu", (1, 200, 32), FLAGS, mosaic("chunked", "aligned", schedule="chunked")),
+    "two lanes a thread": ("samu rglru", (1, 35, 256), FLAGS, mosaic("chunked", "aligned", chunk=32, mode_tile=256)),
+    "several runs in a tile": ("samu real", (1, 70, 128), FLOAT16, mosaic("serial", "aligned", time_tile=64)),
+    "several rounds in a tile": ("samu", (1, 70, 64), FLAGS, mosaic("joined", "aligned", time_tile=64)),
+    "Triton's defaults": ("samu rglru", (1, 70, 64), BFLOAT16, triton("chunked", "aligned")),
+    "Triton's whole sequences": ("samu real", (2, 16, 128, 2), {}, triton("serial", "aligned", chunk=0)),
+    "Triton's partly empty tile": ("samu rglru", (1, 11, 72), FLAGS, triton("chunked", "ragged", chunk=8, run=4)),
+    "Triton's small groups": ("samu", (1, 11, 12, 3), FLAGS, triton("chunked", "narrow", chunk=8, run=4)),
+}
+# fmt: on
 
 
-@pytest.mark.slow_kernel
-@pytest.mark.parametrize("settings", [{"chunk": 16}, {"schedule": "joined", "time_tile": 8}])
-def test_the_loops_as_they_are_unrolled_for_a_gpu(monkeypatch, settings):
-    from samu_kernels.mosaic import blocks
+@cases(TILES_AND_BLOCKS)
+def test_tiles_and_blocks(recurrence, shape, options, kernel):
+    random_problem(recurrence, *shape, **options).check(kernel)
 
-    monkeypatch.setattr(blocks, "_INTERPRETED_UNROLL", blocks._UNROLL)
-    random_problem("samu", 1, 61, 128, **FLAGS).check(Pallas(**settings, interpret=True))
+
+@cases(
+    {
+        "joined": ("samu rglru", (4, 2048, 512), {}, mosaic("joined", "aligned")),
+        "serial": ("samu rglru", (64, 200, 512), BFLOAT16, mosaic("serial", "aligned")),
+        "chunked": ("samu rglru", (1, 9001, 200), {}, mosaic("chunked", "ragged")),
+        "many blocks": ("samu", (70_000, 2, 128), {}, mosaic("one tile", "aligned")),
+        "small groups": ("samu", (32, 784, 64, 4), {}, mosaic("joined", "narrow")),
+        "the widest tiles": (
+            "samu rglru real",
+            (2, 300, 256),
+            FLOAT16,
+            mosaic("chunked", "aligned", chunk=128, time_tile=64),
+        ),
+    },
+    interpreted=False,
+)
+def test_full_sizes_are_right_and_repeatable(recurrence, shape, options, kernel):
+    problem = random_problem(recurrence, *shape, **options, resets=0.002, padding=0.1)
+    problem.check(kernel)
+    chex.assert_trees_all_equal(*(problem.solve(kernel) for _ in range(2)))
 
 
 @back_ends(xla=False, recurrences=["samu"])
 def test_a_batch_of_cotangents(recurrence, implementation):
     """The backward pass then has a larger batch than the forward pass had."""
-    problem = random_problem(recurrence, 1, 21, 4, **FLAGS)
+    problem = random_problem(recurrence, 1, 21, *lanes(implementation), **FLAGS)
 
     def gradients(scale):
         cotangents = jax.tree.map(lambda x: scale * x, problem.cotangents)
@@ -85,16 +126,6 @@ def test_a_batch_of_cotangents(recurrence, implementation):
 
     expected = jax.tree.map(lambda x: np.stack([x, -2 * x]), problem.expected()[1])
     assert_close(jax.vmap(gradients)(jnp.array([1.0, -2.0])), expected)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("schedule", ["serial", "chunked", "joined"])
-@pytest.mark.parametrize("recurrence", ["samu", "rglru"])
-@pytest.mark.parametrize("shape", [(4, 2048, 512, 1), (70_000, 2, 128, 1), (32, 784, 64, 4)])
-def test_full_sizes_are_right_and_repeatable(recurrence, schedule, shape):
-    problem = random_problem(recurrence, *shape, resets=0.002, padding=0.1)
-    problem.check(Pallas(schedule=schedule))
-    chex.assert_trees_all_equal(*(problem.solve(Pallas(schedule=schedule)) for _ in range(2)))
 
 
 def shapes(batch, time, modes, groups=1, dtype="bfloat16"):
@@ -113,17 +144,38 @@ def loss(*operands, implementation="pallas"):
 
 @pytest.mark.kernel
 @pytest.mark.parametrize(
-    ("shape", "stages"),
+    ("shape", "schedule", "layout"),
     [
-        ((8, 2048, 512, 2, "float32"), ["_summaries", "_entries", ""]),
-        ((3, 61, 130, 1), [""]),
-        ((70_000, 96, 128, 1), [""]),
-        ((264, 4096, 128, 1), [""]),
+        ((8, 2048, 512), "joined", "aligned"),
+        ((1, 32768, 512), "chunked", "aligned"),
+        ((32, 2048, 1024), "serial", "aligned"),
+        ((70_000, 96, 128), "serial", "aligned"),
+        ((32, 2048, 192), "joined", "aligned"),
+        ((8, 2048, 320, 10), "joined", "aligned"),
+        ((3, 200, 130), "joined", "ragged"),
     ],
 )
-def test_time_is_split_only_where_that_fills_the_card(shape, stages):
-    expected = [f"samu_{way}{stage}" for way in ("forward", "backward") for stage in stages]
-    assert kernels_launched_by(jax.grad(loss, range(5)), *shapes(*shape)) == expected
+def test_the_schedule_follows_from_the_shape(shape, schedule, layout):
+    scan = functools.partial(ops.samu_scan, implementation=mosaic(schedule, layout))
+    assert jax.eval_shape(scan, *shapes(*shape))[0].shape[:2] == shape[:2]
+
+
+@pytest.mark.kernel
+def test_a_case_that_misses_its_schedule_fails():
+    with pytest.raises(pytest.fail.Exception, match="this case is one tile and aligned"):
+        loss(
+            *random_problem("samu", 1, 8, 32).operands,
+            implementation=mosaic("chunked", "aligned", chunk=8),
+        )
+
+
+@pytest.mark.kernel
+def test_a_mapped_batch_may_change_the_schedule():
+    """Alone, a sequence is split into chunks. Many side by side fill the card with no need of it."""
+    write, eta, delta, *modes = shapes(1, 4096, 128)
+    mapped = [jax.ShapeDtypeStruct((256, *x.shape), x.dtype) for x in (write, eta, delta)]
+    gradient = jax.vmap(jax.grad(loss), (0, 0, 0, None, None))
+    assert kernels_launched_by(gradient, *mapped, *modes) == ["samu_forward", "samu_backward"]
 
 
 @pytest.mark.kernel
@@ -167,32 +219,24 @@ def test_two_to_the_31_elements_are_refused_while_tracing():
 def test_a_tile_that_would_misalign_shared_memory_is_refused():
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
-    import samu_kernels
-    from samu_kernels.mosaic import Mosaic, launch
+    import samu_kernels.mosaic
+    from samu_kernels.mosaic import launch
 
-    operands = random_problem("samu", 1, 12, 128).operands
+    write, *others, initial = random_problem("samu", 1, 12, 128).operands
+    operands = "samu", [write], others[:2], others[2:], initial, None, None
     with pytest.raises(ValueError, match="64 bytes would misalign"):
-        samu_kernels.samu_scan(Mosaic(time_tile=4), *operands, None, None)
+        samu_kernels.scan(samu_kernels.mosaic.Mosaic(time_tile=4), *operands)
     with pytest.raises(ValueError, match="512 bytes would misalign"):
         launch.shared((4, 64), jnp.bfloat16, [plgpu.SwizzleTransform(128)])
 
 
 @pytest.mark.slow_kernel
-@pytest.mark.parametrize("omitted", ["the wait for an output's slot", "the cluster's barrier"])
-def test_the_interpreter_reports_a_race(monkeypatch, capfd, omitted):
+def test_the_interpreter_reports_a_race(monkeypatch, capfd):
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
-    from samu_kernels.mosaic import joined
-
-    if "cluster" in omitted:
-        monkeypatch.setattr(joined, "_synchronise_cluster", lambda *_: None)
-    else:
-        wait = plgpu.wait_smem_to_gmem
-        monkeypatch.setattr(plgpu, "wait_smem_to_gmem", lambda n, **_: None if n else wait(0))
-    settings = Pallas(
-        schedule="joined" if "cluster" in omitted else "serial", time_tile=8, interpret=True
-    )
-    jax.block_until_ready(
-        ops.real_scan(*random_problem("real", 1, 32, 7).operands, implementation=settings)
-    )
+    wait = plgpu.wait_smem_to_gmem  # The wait for an output's slot is left out.
+    monkeypatch.setattr(plgpu, "wait_smem_to_gmem", lambda n, **_: None if n else wait(0))
+    settings = Pallas(schedule="serial", time_tile=8, interpret=True)
+    operands = random_problem("real", 1, 32, 7).operands
+    jax.block_until_ready(ops.real_scan(*operands, implementation=settings))
     assert "RACE DETECTED" in capfd.readouterr().out

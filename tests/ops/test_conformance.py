@@ -13,6 +13,8 @@ from harness import (
     XLA_IMPLEMENTATIONS,
     assert_close,
     back_ends,
+    is_interpreted,
+    lanes,
     random_problem,
     scan_of,
     solve,
@@ -38,12 +40,15 @@ def test_the_oracles_gradients_match_its_own_finite_differences(recurrence):
 
 @back_ends()
 def test_random_shapes(recurrence, implementation):
-    @settings(max_examples=6)
+    width, groups = lanes(implementation)
+    is_kernel, is_aligned = implementation not in XLA_IMPLEMENTATIONS, width >= 32
+
+    @settings(max_examples=3 if is_interpreted(implementation) else 6)
     @given(
-        batch=st.integers(1, 3),
-        time=st.integers(1, 70),
-        groups=st.integers(1, 3),
-        group_size=st.integers(1, 5),
+        batch=st.integers(1, 2 if is_interpreted(implementation) else 3),
+        time=st.integers(9 if is_kernel else 1, 30 if is_interpreted(implementation) else 70),
+        groups=st.integers(groups if is_kernel else 1, 2 if is_aligned else 3),
+        group_size=st.just(width) if is_aligned else st.integers(1, 5),
         resets=st.sampled_from([0.1, 0, 0.6]),
         padding=st.sampled_from([0.2, 0, 0.8]),
         dtype=st.sampled_from(["float32", "bfloat16"]),
@@ -62,13 +67,13 @@ def test_random_patterns_of_resets_and_padding(recurrence, implementation):
     @settings(max_examples=100 if implementation in XLA_IMPLEMENTATIONS else 8)
     @given(reset=flags, mask=flags, seed=st.integers(0, 2**16))
     def check(reset, mask, seed):
-        problem = random_problem(recurrence, 1, 19, 4, 2, seed=seed)
+        problem = random_problem(recurrence, 1, 19, *lanes(implementation), seed=seed)
         dataclasses.replace(problem, reset=reset, mask=mask).check(implementation)
 
     check()
 
 
-@back_ends()
+@back_ends(kernels=False)  # The kernels' are in `test_tiles_and_blocks`.
 @pytest.mark.parametrize(
     ("time", "width"), [(1, 3), (2, 130), (63, 1), (64, 3), (65, 130), (257, 1)]
 )
@@ -77,9 +82,12 @@ def test_odd_sizes(recurrence, implementation, time, width):
 
 
 @back_ends()
-def test_bfloat16_with_a_controller_for_each_mode(recurrence, implementation):
-    problem = random_problem(recurrence, 2, 21, 6, 6, resets=0.1, padding=0.2, dtype="bfloat16")
-    problem.check(implementation)
+def test_bfloat16(recurrence, implementation):
+    width, groups = lanes(implementation)
+    shape = 2, 21, width, groups if groups == 1 else width  # A controller for all, or for each
+    random_problem(recurrence, *shape, resets=0.1, padding=0.2, dtype="bfloat16").check(
+        implementation
+    )
 
 
 @back_ends(kernels=False, recurrences=PLAIN_RECURRENCES)
@@ -105,7 +113,9 @@ def test_float64(recurrence, implementation):
 @pytest.mark.parametrize("mapped", ["everything", "the transition", "the state"])
 def test_vmap(recurrence, implementation, mapped):
     first, second = (
-        random_problem(recurrence, 2, 11, 4, 2, seed=seed, resets=0.2, padding=0.2)
+        random_problem(
+            recurrence, 2, 11, *lanes(implementation), seed=seed, resets=0.2, padding=0.2
+        )
         for seed in (0, 1)
     )
     if mapped != "everything":
@@ -124,7 +134,7 @@ def test_vmap(recurrence, implementation, mapped):
 
 @back_ends()
 def test_the_gradient_of_one_operand_alone_outside_jit(recurrence, implementation):
-    problem = random_problem(recurrence, 2, 7, 4)
+    problem = random_problem(recurrence, 2, 11, *lanes(implementation))
     *fixed, initial = problem.operands
     scan = functools.partial(scan_of(recurrence, implementation), *fixed)
     (d_initial,) = jax.vjp(scan, initial)[1](problem.cotangents)

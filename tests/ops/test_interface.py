@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, back_ends, random_problem, scan_of
+from harness import assert_close, back_ends, for_one_tile, lanes, random_problem, scan_of
 
 from samu_jax import ops
 
@@ -17,7 +17,8 @@ RECURRENCES = pytest.mark.parametrize("recurrence", ["samu", "real", "rglru"])
 
 @back_ends()
 def test_steps_match_the_oracle(recurrence, implementation):
-    problem = random_problem(recurrence, 2, 4, 4, 2, resets=0.3, padding=0.3)
+    problem = random_problem(recurrence, 2, 4, *lanes(implementation), resets=0.3, padding=0.3)
+    implementation = for_one_tile(implementation)
     step = jax.jit(getattr(ops, f"{recurrence}_step"), static_argnames="implementation")
     *operands, state = problem.operands
     outputs = []

@@ -13,6 +13,9 @@ from harness import (
     XLA_IMPLEMENTATIONS,
     assert_close,
     back_ends,
+    for_one_tile,
+    is_interpreted,
+    lanes,
     random_problem,
     scalar_scan,
     scan_of,
@@ -25,31 +28,39 @@ pytestmark = pytest.mark.usefixtures("strict")
 
 @back_ends(recurrences=PLAIN_RECURRENCES)
 def test_zero_decay(recurrence, implementation):
-    decay = jnp.array([0.5, 0, 0.5])
+    # Nothing is written until the last three tokens, which lie across the edge of a tile.
+    write, (width, groups) = np.float32([0] * 6 + [1] * 3), lanes(implementation)
     if recurrence == "real":
-        scan = lambda decay: scalar_scan("real", implementation, decay, np.ones(3))[0]  # noqa: E731
-        point, slopes = decay, [0, 0.5, 1]
+        scan = lambda decay: scalar_scan("real", implementation, decay, write)[0]  # noqa: E731
+        point, slopes = jnp.array([0.5] * 7 + [0, 0.5]), [0, 0.5, 1]
     else:  # SAMU reaches zero by underflow, at a large eta. da/deta is a log(a).
 
         def scan(eta):
-            write, one = jnp.tile(jnp.array([[1.0, 0]]), (3, 1)), jnp.ones(1)
-            arguments = write, eta[:, None], jnp.zeros((3, 1)), one, 0 * one
+            writes = np.outer(write, np.repeat(np.float32([1, 0]), width))
+            eta, one = jnp.tile(eta[:, None], groups), jnp.ones(width)
+            arguments = writes, eta, jnp.zeros_like(eta), one, 0 * one
             return ops.samu_scan(*arguments, implementation=implementation)[0][:, 0]
 
-        point, slopes = jnp.log(jnp.array([np.log(2), 1e4, np.log(2)])), [0, 0, 0.5 * np.log(0.5)]
-    assert_close(scan(point), np.array([1, 1, 1.5]))
-    assert_close(jax.grad(lambda x: scan(x)[2])(point), np.array(slopes))
+        point = jnp.log(jnp.array([np.log(2)] * 7 + [1e4, np.log(2)]))
+        slopes = [0, 0, 0.5 * np.log(0.5)]
+    states, pull_back = jax.vjp(scan, point)
+    assert_close(states, np.array([0] * 6 + [1, 1, 1.5]))
+    assert_close(pull_back(np.eye(9, dtype=np.float32)[8]), np.array([0] * 6 + slopes))
 
 
 @back_ends(recurrences=PLAIN_RECURRENCES)
 def test_packing(recurrence, implementation):
-    states, _ = scalar_scan(recurrence, implementation, [0.5] * 5, [1] * 5, reset=[1, 0, 0, 1, 0])
-    assert_close(states, np.array([1, 1.5, 1.75, 1, 1.5]))
+    reset = [1, 0, 0, 1, 0] * 2
+    states, _ = scalar_scan(recurrence, implementation, [0.5] * 10, [1] * 10, reset=reset)
+    assert_close(states, np.array([1, 1.5, 1.75, 1, 1.5] * 2))
 
 
 @back_ends(recurrences=PLAIN_RECURRENCES)
 def test_a_reset_by_a_chunk_edge(recurrence, implementation):
-    time = 40  # In chunks or tiles of 8.
+    # In chunks or tiles of 8.
+    time, places = (
+        (20, (0, 7, 8, 9)) if is_interpreted(implementation) else (40, (0, 7, 8, 9, 31, 32, 33))
+    )
 
     @jax.jit
     def after_reset(initial, write, reset):
@@ -61,7 +72,7 @@ def test_a_reset_by_a_chunk_edge(recurrence, implementation):
         return jax.grad(rest, (0, 1), has_aux=True)(initial, write)
 
     scan = functools.partial(scalar_scan, recurrence, implementation, np.full(time, 0.9))
-    for place in (0, 7, 8, 9, 31, 32, 33):
+    for place in places:
         (d_initial, d_write), states = after_reset(7.0, np.ones(time), np.arange(time) == place)
         assert_close(states[place:], np.cumsum(0.9 ** np.arange(time - place)))
         assert d_initial == 0
@@ -71,7 +82,7 @@ def test_a_reset_by_a_chunk_edge(recurrence, implementation):
 
 @back_ends()
 def test_a_reset_drops_a_state_that_is_not_finite(recurrence, implementation):
-    clean = random_problem(recurrence, 1, 19, 4, 2)
+    clean = random_problem(recurrence, 1, 19, *lanes(implementation))
     clean.mask, clean.reset = np.arange(19)[None] >= 9, np.arange(19)[None] == 9
     poison = np.full_like(clean.operands[-1], np.nan)
     poisoned = dataclasses.replace(clean, operands=(*clean.operands[:-1], poison))
@@ -92,8 +103,8 @@ def test_padding(recurrence, implementation, filler, padding):
             return x
         return np.pad(x, [(0, 0), padding, (0, 0)], constant_values=value).astype(x.dtype)
 
-    plain = random_problem(recurrence, 2, 6, 4, 2)
-    mask = np.pad(np.ones((2, 6), bool), [(0, 0), padding])
+    plain = random_problem(recurrence, 2, 9, *lanes(implementation))
+    mask = np.pad(np.ones((2, 9), bool), [(0, 0), padding])
     operands, cotangents = jax.tree.map(
         lambda x: pad(x, filler), (plain.operands, plain.cotangents)
     )
@@ -108,7 +119,9 @@ def test_padding(recurrence, implementation, filler, padding):
 @back_ends()
 @pytest.mark.parametrize("time", [1, 19])
 def test_a_sequence_of_padding_alone_keeps_its_state_exactly(recurrence, implementation, time):
-    problem = random_problem(recurrence, 2, time, 4, 2, resets=0.5, padding=1.0)
+    shape = lanes(implementation)
+    implementation = implementation if time > 1 else for_one_tile(implementation)
+    problem = random_problem(recurrence, 2, time, *shape, resets=0.5, padding=1.0)
     problem.operands[-1][0, 0] = np.inf
     (_, final), gradients = problem.solve(implementation)
     np.testing.assert_array_equal(final, problem.operands[-1])
@@ -118,32 +131,33 @@ def test_a_sequence_of_padding_alone_keeps_its_state_exactly(recurrence, impleme
 
 @back_ends(recurrences=PLAIN_RECURRENCES)
 def test_a_slow_decay_survives_bfloat16(recurrence, implementation):
-    write, initial = jnp.zeros((1000, 2), jnp.bfloat16), jnp.array([1, 0], jnp.bfloat16)
+    """bfloat16 rounds 0.999 to 1, which shows by a hundredth within ten tokens."""
+    time, (width, groups) = 24 if is_interpreted(implementation) else 1000, lanes(implementation)
     if recurrence == "real":
-        transition = (jnp.full((1000, 2), 0.999),)
+        transition = (jnp.full((time, width), 0.999),)
     else:
-        still = jnp.zeros((1000, 1), jnp.bfloat16)
-        transition = still, still, -jnp.log(jnp.array([0.999])), jnp.zeros(1)
+        still, nu = jnp.zeros((time, groups), jnp.bfloat16), -jnp.log(jnp.full(width, 0.999))
+        transition, width = (still, still, nu, 0 * nu), 2 * width
+    write, initial = jnp.zeros((time, width), jnp.bfloat16), jnp.ones(width, jnp.bfloat16)
     states, final = scan_of(recurrence, implementation)(write, *transition, initial)
     assert (states.dtype, final.dtype) == (jnp.bfloat16, jnp.float32)
-    assert final[0] == pytest.approx(0.999**1000, abs=1e-4)
+    assert final[0] == pytest.approx(0.999**time, abs=1e-7 * time)
 
 
 @back_ends(recurrences=["rglru"])
 def test_extreme_gates_and_decays(recurrence, implementation):
-    problem = random_problem(recurrence, 1, 27, 27, resets=0.1)
+    problem = random_problem(recurrence, 1, 27, max(27, lanes(implementation)[0]), resets=0.1)
     _, input_logits, a_logits, a_param, _ = problem.operands
     extremes = np.meshgrid([-50, 0, 50], [-50, 0, 50], [-30, 0, 30])
-    input_logits[:], a_logits[:], a_param[:] = (x.ravel() for x in extremes)
+    input_logits[:], a_logits[:], a_param[:] = (np.resize(x, len(a_param)) for x in extremes)
     problem.check(implementation)
 
 
 @back_ends(recurrences=["rglru"])
 def test_the_input_gain_of_a_slow_decay_does_not_cancel(recurrence, implementation):
-    a_param, zeros = np.linspace(-20, 0, 41, dtype=np.float32), np.zeros((1, 41), np.float32)
-    _, final = ops.rglru_scan(
-        2 + zeros, zeros, zeros, a_param, zeros[0], implementation=implementation
-    )
+    a_param, zeros = np.linspace(-20, 0, 128, dtype=np.float32), np.zeros((9, 128), np.float32)
+    x = np.concatenate([zeros[1:], 2 + zeros[:1]])
+    _, final = ops.rglru_scan(x, zeros, zeros, a_param, zeros[0], implementation=implementation)
     expected = np.sqrt(-np.expm1(-8 * np.logaddexp(0, a_param.astype(float))))
     np.testing.assert_allclose(final, expected, rtol=1e-5)
 

@@ -91,6 +91,8 @@ def _longest_run(scan: Scan, lane_tile: int) -> int:
     per_token = 2 * (2 * tokens + parts * scan.tokens[0].dtype.itemsize + controls)
     room = SHARED_BYTES_OF_TWO_BLOCKS - blocks.scratch_bytes(scan, NARROWEST_TILE, True) - 4096
     run = _LONGEST_RUN * THREADS // lanes
-    if run * lanes * per_token > room or scan.time <= run // 2:
+    variant, is_ragged = scan.variant, scan.time % _LONGEST_TILE != 0
+    spills = variant.gated and variant.has_resets and (variant.has_padding or is_ragged)
+    if spills or run * lanes * per_token > room or scan.time <= run // 2:
         run //= 2
     return run

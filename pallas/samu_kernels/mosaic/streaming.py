@@ -33,7 +33,8 @@ Carry = TypeVar("Carry")
 class Stream:
     """An array in global memory that is read or written one tile at a time.
 
-    A tile may overhang the array's first axis. It reads as zeros there, and that is not stored.
+    A tile may overhang the array's first and last axes. It reads as zeros there, and that is not
+    stored.
     """
 
     ref: Ref
@@ -55,15 +56,29 @@ class Stream:
     def store(self, step: Array, slot: Ref, is_last: bool) -> None:
         """Mosaic GPU clips a contiguous store only at the whole buffer's end, not a sequence's.
 
-        So a ragged tile gets a copy of its own size. A step's stores are one group, or none.
+        So a tile that overhangs the first axis gets a copy of its own size, and so does a single
+        row that overhangs the last. The copy engine clips the others.
+
+        A step's stores are one group, or none.
         """
         first, rows = jnp.int32(0) + self.corner(step)[0], self.tile[0]
         whole = self.ref.shape[0] // rows * rows
         ragged = self.ref.shape[0] - whole
 
+        def copy_part(*shape: int) -> None:
+            part = slot.at[*map(slice, shape)]
+            plgpu.copy_smem_to_gmem(part, self._window(step, shape), commit_group=is_last)
+
         def copy(count: int) -> None:
-            window = self._window(step, (count, *self.tile[1:]))
-            plgpu.copy_smem_to_gmem(slot.at[:count], window, commit_group=is_last)
+            *leading, lanes = count, *self.tile[1:]
+            spare = self.ref.shape[-1] % lanes if leading and math.prod(leading) == 1 else 0
+            if not spare:
+                copy_part(*leading, lanes)
+                return
+            is_partial = jnp.int32(0) + self.corner(step)[-1] == self.ref.shape[-1] - spare
+            pl.when(is_partial)(lambda: copy_part(*leading, spare))
+            if spare < self.ref.shape[-1]:
+                pl.when(~is_partial)(lambda: copy_part(*leading, lanes))
 
         if whole:
             pl.when(first < whole)(lambda: copy(rows))

@@ -57,38 +57,6 @@ class _Flags(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _LaneStream(Stream):
-    """A stream of [rows, features], whose last tile of lanes may be partly empty."""
-
-    def store(self, step: Array, slot: Ref, is_last: bool) -> None:
-        (rows, features), (first_row, first_lane) = self.ref.shape, self.corner(step)
-        ragged = features % self.tile[1]
-
-        def whole_tile() -> None:
-            Stream.store(self, step, slot, is_last)
-
-        def row_by_row() -> None:
-            """The slot's rows are wider than what is stored, and one copy can't skip the rest."""
-
-            @pl.loop(0, jnp.minimum(self.tile[0], rows - first_row))
-            def one_row(i: Array) -> None:
-                target = self.ref.at[first_row + i, features - ragged :]
-                plgpu.copy_smem_to_gmem(slot.at[i, :ragged], target, commit_group=False)
-
-            if is_last:
-                plgpu.commit_smem_to_gmem_group()
-                # The interpreter counts no empty group, so its next wait would miss the last one.
-                pl.when(first_row >= rows)(lambda: plgpu.wait_smem_to_gmem(0))
-
-        if not ragged:
-            whole_tile()
-        elif ragged == features:
-            row_by_row()
-        else:
-            lax.cond(first_lane == features - ragged, row_by_row, whole_tile)
-
-
-@dataclasses.dataclass(frozen=True)
 class Stretch:
     """One block's tokens and lanes. Its refs leave out the batch axis."""
 
@@ -165,7 +133,7 @@ class Stretch:
 
         def stream(ref: Ref) -> Stream:
             tile = tokens, self.tiling.lanes
-            return _LaneStream(ref, tile, lambda step: (first_token(step), self.first_lane))
+            return Stream(ref, tile, lambda step: (first_token(step), self.first_lane))
 
         def one_tile(step: Array, state: Any, tiles: Any, output_tile: Ref) -> Any:
             input_tiles, kinds = tiles
@@ -211,7 +179,7 @@ class Stretch:
         return plgpu.load(row, layout=self._layout).astype(jnp.float32)
 
     def _rows(self, ref: Ref, first: Array | int, count: int) -> Stream:
-        return _LaneStream(ref, (count, self.tiling.lanes), lambda _: (first, self.first_lane))
+        return Stream(ref, (count, self.tiling.lanes), lambda _: (first, self.first_lane))
 
     def _all_rows(self, ref: Ref) -> Stream:
         return self._rows(ref, 0, ref.shape[0])

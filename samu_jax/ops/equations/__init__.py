@@ -49,7 +49,7 @@ def gated(ys: Array, gate: Array | None, bias: Any, mask: Array | None) -> Array
     logits = arguments.zero_padding(mask, gate) + lax.broadcast_to_rank(
         bias.astype(gate.dtype), gate.ndim
     )
-    return ys * jax.nn.gelu(logits)
+    return arguments.zero_padding(mask, ys * jax.nn.gelu(logits))
 
 
 # Cheap to recompute, and it would keep several arrays of the states' size.

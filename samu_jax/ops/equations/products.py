@@ -35,7 +35,7 @@ def in_full_precision(xs: Array, matrix: Array) -> Array:
     """`xs @ matrix` in the matrix's dtype, and never in TF32."""
     is_thin = 2 * _BFLOAT16_PARTS * matrix.shape[1] <= matrix.shape[0]
     if (xs.dtype, matrix.dtype) == (jnp.bfloat16, jnp.float32) and is_thin and xs.shape[-2] > 1:
-        return _split_product(xs, matrix)
+        return _product_of_bfloat16((xs, matrix), ())
     return _plain_product(xs, matrix)
 
 
@@ -43,30 +43,27 @@ def _plain_product(xs: Array, matrix: Array) -> Array:
     return jnp.dot(xs.astype(matrix.dtype), matrix, precision="highest")
 
 
-@jax.custom_jvp
+@jax.custom_vjp
 def _split_product(xs: Array, matrix: Array) -> Array:
     """Products of bfloat16 are exact. So the small operand is split, and `xs` is never widened."""
-    parts = jnp.hstack(_split(matrix))
-    return _join(jnp.dot(xs, parts, preferred_element_type=jnp.float32))
+    return _join(jnp.dot(xs, jnp.hstack(_split(matrix)), preferred_element_type=jnp.float32))
 
 
-@_split_product.defjvp
-def _split_product_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    def push_forward(known: tuple, tangents: tuple) -> Array:
-        return jax.jvp(_plain_product, known[1:], tangents)[1]
+def _pull_back(operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    (xs, matrix), parts, tokens = operands, _split(cotangent), tuple(range(cotangent.ndim - 1))
+    d_matrix = jnp.tensordot(
+        xs, jnp.concatenate(parts, -1), (tokens, tokens), preferred_element_type=jnp.float32
+    )
+    # The input's gradient is rounded to bfloat16, so the three largest terms are enough.
+    high, middle, _ = _split(matrix)
+    left = jnp.concatenate([parts[0], parts[1], parts[0]], -1)
+    return jnp.dot(left, jnp.hstack([high, high, middle]).T), _join(d_matrix)
 
-    def pull_back(known: tuple, cotangent: Array) -> tuple[Array, Array]:
-        (_, xs, matrix), parts, tokens = known, _split(cotangent), tuple(range(cotangent.ndim - 1))
-        d_matrix = jnp.tensordot(
-            xs, jnp.concatenate(parts, -1), (tokens, tokens), preferred_element_type=jnp.float32
-        )
-        # The input's gradient is rounded to bfloat16, so the three largest terms are enough.
-        high, low, _ = _split(matrix)
-        left = jnp.concatenate([parts[0], parts[1], parts[0]], -1)
-        return jnp.dot(left, jnp.hstack([high, high, low]).T), _join(d_matrix)
 
-    result = _split_product(*primals)
-    return result, derivatives.linear_map(push_forward, pull_back, (result, *primals), tangents)
+_split_product.defvjp(lambda *operands: (_split_product(*operands), operands), _pull_back)
+_product_of_bfloat16 = derivatives.with_every_derivative(
+    lambda operands, _: _split_product(*operands), lambda operands, _: _plain_product(*operands)
+)
 
 
 def _split(x: Array) -> list[Array]:
