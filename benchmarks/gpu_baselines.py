@@ -14,7 +14,7 @@ from samu_jax.calibration import Workload
 from samu_jax.ops.checks import timing
 
 # Each one's module and function. All run `h = a h + b` on given decays, and compute no gates.
-_PEERS = {
+PEERS = {
     "accelerated-scan warp": ("accelerated_scan.warp", "scan"),
     "accelerated-scan triton": ("accelerated_scan.scalar", "scan"),
     "fla chunk": ("fla.ops.hgrn", "chunk_hgrn"),
@@ -28,7 +28,6 @@ class Copy(NamedTuple):
 
     workload: Workload
     training: bool
-    name: str = "copy"
 
     def prepare(self) -> Callable[[], timing.Timing]:
         words = floor_bytes(self.workload, self.training) // 8
@@ -39,7 +38,7 @@ class Copy(NamedTuple):
 
 def installed_peers() -> list[str]:
     found = importlib.util.find_spec
-    return [name for name, (module, _) in _PEERS.items() if found(module.split(".")[0])]
+    return [name for name, (module, _) in PEERS.items() if found(module.split(".")[0])]
 
 
 class Peer(NamedTuple):
@@ -76,7 +75,7 @@ class Peer(NamedTuple):
         return write.requires_grad_(self.training), decay.requires_grad_(self.training), cotangent
 
     def _run(self, write: Any, decay: Any, cotangent: Any) -> Any:
-        module, function = _PEERS[self.name]
+        module, function = PEERS[self.name]
         scan = getattr(importlib.import_module(module), function)
         states = scan(write, decay)[0] if self._is_fla else scan(decay, write)
         if self.training:

@@ -13,11 +13,9 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
-from gpu_workloads import TARGET_SHAPES, TOY_WORKLOADS, WORKLOADS
 from timing import print_row
 
 from samu_jax.calibration import Workload
@@ -35,23 +33,21 @@ METRICS = {
     "special functions busy %": "sm__inst_executed_pipe_xu.avg.pct_of_peak_sustained_active",
     "issue busy %": "sm__issue_active.avg.pct_of_peak_sustained_active",
 }
-
-
-def cases(toy: bool) -> Iterator[tuple[Workload, Pallas]]:
-    if toy:
-        yield from ((workload, Pallas(interpret=True)) for workload in TOY_WORKLOADS)
-        return
-    for workload in WORKLOADS:
-        if workload[2:5] == TARGET_SHAPES[0]:
-            yield from ((workload, Pallas(schedule=name)) for name in ("chunked", "joined"))
-        elif workload.is_cell and workload.batch == 16 and workload.width == 1024:
-            yield workload, Pallas(fused=True)
+_WORKLOADS = [
+    Workload("samu", "bfloat16", 8, 2048, 1024),
+    Workload("rglru", "bfloat16", 8, 2048, 1024),
+    Workload("convolution", "bfloat16", 8, 2048, 1024),
+    Workload("samu_cell", "bfloat16", 16, 1, 1024, 1, 1024),
+    Workload("rglru_cell", "bfloat16", 16, 1, 1024, 4, 1024),
+]
+_TOY_WORKLOADS = [Workload("rglru_cell", "bfloat16", 2, 1, 64, 1, 64)]
 
 
 def launch_kernels(toy: bool) -> None:
-    for workload, settings in cases(toy):
+    for workload in _TOY_WORKLOADS if toy else _WORKLOADS:
         arguments = jax.jit(functools.partial(programs.random_arguments, workload, False))(0)
-        program = functools.partial(programs.run, workload, not workload.is_cell, settings)
+        backend = Pallas(interpret=toy)
+        program = functools.partial(programs.run, workload, not workload.is_cell, backend)
         jax.block_until_ready(jax.jit(program)(arguments))
 
 

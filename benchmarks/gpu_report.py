@@ -1,4 +1,4 @@
-"""Makes the table and the plot from the results of `gpu.py`, however far that came.
+"""Makes the tables from the results of `gpu.py`, however far that came.
 
 python benchmarks/gpu_report.py FOLDER
 """
@@ -8,132 +8,92 @@ import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpu_workloads import TARGET_SHAPES
-from matplotlib.figure import Figure
+from gpu_baselines import PEERS
+from gpu_cases import FORWARD, GOAL_SHAPES, LAYERS, MODELS, SCANS, STEPS
 
-from samu_jax.calibration import Workload
+Row = dict[str, dict[str, Any]]  # One cell's results at one shape, by column
 
-Rows = dict[str, dict[str, Any]]  # One workload's, by column.
-Results = dict[tuple[Workload, bool], Rows]
 
-_OWN_COLUMNS = "copy", "pallas", "unfused", "triton", "associative", "xla"
-_SECTIONS = {
-    "Scan, forward": lambda w, training: not w.is_cell and not training,
-    "Scan, forward and backward": lambda w, training: training,
-    "Decode and prefill": lambda w, training: w.is_cell,
+class Ratio(NamedTuple):
+    """Between the kernels and the fastest of some other columns."""
+
+    title: str
+    others: tuple[str, ...]
+    most: float | None = None  # The goal for ours over theirs
+    least: float | None = None  # The goal for theirs over ours
+
+    def of(self, row: Row, has_goal: bool) -> str:
+        ours, theirs = _time(row, "pallas"), _time(row, *self.others)
+        ratio = ours / theirs if self.title.startswith("pallas") else theirs / ours
+        if math.isnan(ratio):
+            return ""
+        is_met = ratio <= self.most if self.most else ratio >= (self.least or 0)
+        goal = has_goal and (self.most or self.least)
+        return f"{ratio:.2f}" + (f" ({'meets' if is_met else 'MISSES'} {goal})" if goal else "")
+
+
+_XLA = Ratio("XLA / pallas", ("xla", "associative"))
+_SCAN_RATIOS = (
+    Ratio("pallas / copy", ("copy",), most=1.25),
+    Ratio("peer / pallas", (*PEERS,), least=2),
+)
+_RATIOS = {
+    SCANS: (*_SCAN_RATIOS, _XLA),
+    FORWARD: _SCAN_RATIOS,
+    LAYERS: (
+        Ratio("pallas / products", ("products",), most=1.5),
+        Ratio("peer / pallas", ("recurrentgemma",), least=2),
+        _XLA,
+    ),
+    MODELS: (_XLA,),
+    STEPS: (_XLA,),
 }
 
 
 def write(folder: Path) -> str:
-    """Writes `report.md` and `report.png`, and returns the first's text."""
-    heading, *rows = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
-    results = _by_workload([row for row in rows if "column" in row])
-    sections = {
-        title: {key: columns for key, columns in results.items() if belongs(*key)}
-        for title, belongs in _SECTIONS.items()
-    }
-    sections = {title: section for title, section in sections.items() if section}
+    """Writes `report.md`, and returns its text."""
+    heading, *results = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
     lines = [f"# {heading['device']}, jax {heading['jax']}", "", f"Tests: {heading['tests']}", ""]
-    lines += ["Times are microseconds on the device. A star marks what `auto` runs."]
-    for title, section in sections.items():
-        lines += ["", f"## {title}", "", *_table(section)]
-    faults = [row["fault"] for row in rows if "fault" in row]
-    faults += [json.dumps(row) for row in rows if "column" in row and not row["microseconds"]]
-    if faults:
+    lines += ["Times are microseconds on the device. `pallas` is the default settings."]
+    for section, ratios in _RATIOS.items():
+        if rows := _rows([result for result in results if result["section"] == section]):
+            lines += ["", f"## {section}", "", *_table(rows, ratios)]
+    if faults := [json.dumps(result) for result in results if not result["microseconds"]]:
         lines += ["", "## Faults", "", *(f"- `{fault}`" for fault in faults)]
     text = "\n".join(lines) + "\n"
     (folder / "report.md").write_text(text)
-    if sections:
-        _plot(sections, heading["device"]).savefig(folder / "report.png", dpi=130)
     return text
 
 
-def _by_workload(rows: list[dict[str, Any]]) -> Results:
-    """A peer's row stands beside both cells' scans of that shape."""
-    results: Results = {}
-    for row in rows:
-        results.setdefault((Workload(**row["workload"]), row["training"]), {})[row["column"]] = row
-    return {
-        (w, training): columns
-        | ({} if w.is_cell else results.get((w._replace(op="real"), training), {}))
-        for (w, training), columns in results.items()
-        if w.op != "real"
-    }
+def _rows(results: list[dict[str, Any]]) -> dict[tuple, Row]:
+    """A peer's result stands beside every cell's of that shape."""
+    rows: dict[tuple, Row] = {}
+    for result in results:
+        rows.setdefault((result["cell"], tuple(result["shape"])), {})[result["column"]] = result
+    return {key: row | rows.get(("", key[1]), {}) for key, row in sorted(rows.items()) if key[0]}
 
 
-def _time(rows: Rows, *columns: str) -> float:
+def _time(row: Row, *columns: str) -> float:
     """The shortest, or NaN if none of these was timed."""
-    times = (rows[name]["microseconds"] for name in columns if name in rows)
+    times = (row[name]["microseconds"] for name in columns if name in row)
     return min(filter(None, times), default=math.nan)
 
 
-def _columns(section: Results) -> list[str]:
-    present = {name for rows in section.values() for name in rows}
-    return [name for name in _OWN_COLUMNS if name in present] + sorted(present - {*_OWN_COLUMNS})
-
-
-def _label(workload: Workload) -> str:
-    return f"{workload.op.removesuffix('_cell')} {workload[2:5]}"
-
-
-def _ratios(workload: Workload, training: bool, rows: Rows) -> Iterator[str]:
-    """The kernels against the floor, XLA and the peers, each with its target if it has one."""
-    ours, is_target = _time(rows, "pallas"), workload[2:5] in TARGET_SHAPES
-    over_floor = ours / _time(rows, "copy")
-    over_xla = _time(rows, "xla", "associative") / ours
-    over_peers = _time(rows, *(rows.keys() - {*_OWN_COLUMNS})) / ours
-    most, least = 2 if training else 1.75, 1.5 if workload.time == 1 else 3
-    for ratio, is_met, target, applies in (
-        (over_floor, over_floor <= most, most, is_target),
-        (over_xla, over_xla >= least, least, is_target or workload.time == 1),
-        (over_peers, over_peers > 1, 1, is_target),
-    ):
-        verdict = f" ({'meets' if is_met else 'MISSES'} {target})" if applies else ""
-        yield "" if math.isnan(ratio) else f"{ratio:.2f}{verdict}"
-
-
-def _table(section: Results) -> Iterator[str]:
-    def cell(row: dict[str, Any] | None) -> str:
-        if row is None:
+def _table(rows: dict[tuple, Row], ratios: tuple[Ratio, ...]) -> Iterator[str]:
+    def entry(result: dict[str, Any] | None) -> str:
+        if result is None:
             return ""
-        return (
-            f"{row['microseconds']:,.1f}{' *' * row.get('auto', 0)}"
-            if row["microseconds"]
-            else row["outcome"]
-        )
+        return f"{result['microseconds']:,.1f}" if result["microseconds"] else result["outcome"]
 
-    columns = _columns(section)
-    ratios = "pallas / copy", "best XLA / pallas", "best peer / pallas"
-    lines = [["batch, time, states", *columns, *ratios, "setting"]]
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    lines = [["batch, time, states", *columns, *(ratio.title for ratio in ratios)]]
     lines.append(["---"] * len(lines[0]))
-    for (workload, training), rows in section.items():
-        times, setting = (
-            (cell(rows.get(name)) for name in columns),
-            rows.get("pallas", {}).get("setting", ""),
-        )
-        lines.append([_label(workload), *times, *_ratios(workload, training, rows), setting])
+    for (cell, shape), row in rows.items():
+        verdicts = (ratio.of(row, shape in GOAL_SHAPES) for ratio in ratios)
+        lines.append([f"{cell} {shape}", *(entry(row.get(name)) for name in columns), *verdicts])
     return (f"| {' | '.join(line)} |" for line in lines)
-
-
-def _plot(sections: dict[str, Results], device: str) -> Figure:
-    heights = [len(section) + 2 for section in sections.values()]
-    figure = Figure((9, 1 + 0.27 * sum(heights)), layout="constrained")
-    panels = figure.subplots(len(sections), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
-    everything = {key: rows for section in sections.values() for key, rows in section.items()}
-    columns = [name for name in _columns(everything) if name != "copy"]
-    for axes, (title, section) in zip(panels, sections.items(), strict=True):
-        labels = [_label(workload) for workload, _ in section]
-        for name, marker in zip(columns, "osD^v<>PX*", strict=False):
-            ratios = [_time(rows, name) / _time(rows, "copy") for rows in section.values()]
-            axes.plot(ratios, labels, marker, label=name)
-        axes.axvline(1, color="black", linewidth=1)
-        axes.set(xscale="log", title=title, ylim=(len(labels) - 0.5, -0.5))
-        axes.grid(alpha=0.3)
-    panels[-1].set_xlabel(f"Time over that of a copy of the fewest bytes, on {device}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
-    return figure
 
 
 if __name__ == "__main__":

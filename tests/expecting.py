@@ -49,10 +49,9 @@ class Mosaic(ops.Pallas):
 
 @dataclasses.dataclass(frozen=True)
 class Triton(triton.Triton):
-    expect: Expect
-    chunk: int | None = None
+    expect: Expect = dataclasses.field(kw_only=True)
     run: int = 8
 
     def settings(self):
-        settings = dataclasses.replace(super().settings(), chunk=self.chunk, run=self.run)
+        settings = dataclasses.replace(super().settings(), run=self.run)
         return _checking(settings, self.expect)

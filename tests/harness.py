@@ -26,7 +26,7 @@ KERNELS = {
     "joined": Mosaic(Expect("joined", "aligned"), schedule="joined", time_tile=8),
     "chunked": Mosaic(Expect("chunked", "aligned"), chunk=8, time_tile=8),
     "chunked narrow": Mosaic(Expect("chunked", "narrow"), chunk=8, time_tile=8),
-    "triton": Triton(Expect("chunked", "aligned"), chunk=8, run=4),
+    "triton": Triton(expect=Expect("chunked", "aligned"), chunk=8, run=4),
 }
 
 

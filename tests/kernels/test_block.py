@@ -27,7 +27,7 @@ CELLS = {
 KERNELS = {
     "joined": Mosaic(Expect("joined", "aligned"), schedule="joined", time_tile=8),
     "chunked": Mosaic(Expect("chunked", "aligned"), chunk=8),
-    "triton": Triton(Expect("chunked", "aligned"), chunk=12, run=2),
+    "triton": Triton(expect=Expect("chunked", "aligned"), chunk=12, run=2),
 }
 CASES = [
     pytest.param(cell, each, marks=mark, id=f"{name}-{schedule}{place}")

@@ -1,7 +1,5 @@
 """What is particular to the GPU scans. The conformance suite covers the rest of them."""
 
-# ruff: noqa: E501, for the tables of cases
-
 import functools
 
 import chex
@@ -31,7 +29,7 @@ def mosaic(schedule, layout, /, **settings):
 
 
 def triton(schedule, layout, /, **settings):
-    return Triton(Expect(schedule, layout), **settings)
+    return Triton(expect=Expect(schedule, layout), **settings)
 
 
 def cases(table, interpreted=True):
@@ -237,6 +235,6 @@ def test_the_interpreter_reports_a_race(monkeypatch, capfd):
     wait = plgpu.wait_smem_to_gmem  # The wait for an output's slot is left out.
     monkeypatch.setattr(plgpu, "wait_smem_to_gmem", lambda n, **_: None if n else wait(0))
     settings = Pallas(schedule="serial", time_tile=8, interpret=True)
-    operands = random_problem("real", 1, 32, 7).operands
+    operands = random_problem("real", 1, 32, 128).operands
     jax.block_until_ready(ops.real_scan(*operands, implementation=settings))
     assert "RACE DETECTED" in capfd.readouterr().out

@@ -18,30 +18,37 @@ def run(script, *arguments, **options):
     return subprocess.check_output(command, text=True, **options)
 
 
-def test_every_mosaic_kernel_compiles_for_hopper_without_spills():
+def test_every_mosaic_kernel_compiles_for_hopper_and_leaves_room_for_a_second_block():
     rows = json.loads(run("compile_kernels.py", "--json", "mosaic"))
-    scans = {
+    streaming = {"chunks_forward", "convolution_forward", "convolution_backward"} | {
         f"{op}_{way}{stage}"
-        for op in ("samu", "rglru", "real")
+        for op in ("samu", "rglru", "mingru", "real")
         for way in ("forward", "backward")
-        for stage in ("", "_summaries", "_entries")
+        for stage in ("", "_summaries")
     }
-    assert {row["kernel"] for row in rows} == scans | {"samu_step", "rglru_step", "samu_prefill"}
+    assert {r["kernel"] for r in rows} == streaming | {"samu_step", "rglru_step", "samu_prefill"}
     assert {(row["architecture"], row["spilled bytes"]) for row in rows} == {("sm_90a", 0)}
-    plain_cells = [r for r in rows if "_cell" in r["workload"] and "flags" not in r["workload"]]
-    assert [row["XLA launches"] for row in plain_cells] == [0, 0, 0]
+    assert all(row["shared bytes"] for row in rows)
+    assert not [row for row in rows if row["kernel"] in streaming and row["blocks that fit"] < 2]
 
 
 def test_the_triton_kernels_compile_for_ampere_and_hopper_without_spills():
     rows = json.loads(run("compile_kernels.py", "--json", "triton"))
-    found = {(r["workload"].split()[0], r["kernel"], r["architecture"]) for r in rows}
-    assert found == {
-        (op, kernel, architecture)
-        for op in ("samu", "rglru", "real")
-        for kernel in ("forward", "backward")
-        for architecture in ("sm_80", "sm_90a")
-    }
-    assert {row["spilled bytes"] for row in rows} == {0}
+    assert {row["workload"].split()[0] for row in rows} == {"samu", "rglru", "mingru", "real"}
+    assert {(r["architecture"], r["spilled bytes"]) for r in rows} == {("sm_80", 0), ("sm_90a", 0)}
+
+
+def test_whole_layers_move_no_more_than_their_budgets():
+    rows = {row["program"]: row for row in json.loads(run("traffic.py", "--json"))}
+    mib, times = ({name: row[key] for name, row in rows.items()} for key in ("MiB", "times"))
+    # No count can be under the three products' six passes, and the scans' five.
+    assert 11 * 32 < mib["SAMU layer, no ReLU"] <= mib["SAMU layer"] <= 600
+    assert max(mib["RG-LRU layer"], mib["LRU layer"], mib["minGRU layer"]) <= 1050
+    assert max(mib["SAMU block"], mib["RG-LRU block"]) <= 1700
+    assert max(mib["SAMU block, masked"], mib["SAMU block, with resets"]) <= 1.1 * mib["SAMU block"]
+    assert max(times["SAMU, 192 modes"], times["SAMU, 320 modes"]) <= 1.1 * times["SAMU, 256 modes"]
+    assert min(times["SAMU token"], times["RG-LRU token"]) > 0.99
+    assert max(times["SAMU token"], times["RG-LRU token"]) <= 1.15
 
 
 def test_the_benchmark_from_end_to_end(tmp_path):
@@ -50,24 +57,17 @@ def test_the_benchmark_from_end_to_end(tmp_path):
     assert "Faults" not in report
     heading, *rows = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
     assert heading["device"] == "cpu"
-    timed = {(r["workload"]["op"], r["training"], r["column"]) for r in rows if r["microseconds"]}
-    for column in ("copy", "pallas", "xla"):
-        assert {
-            ("samu", False, column),
-            ("samu", True, column),
-            ("rglru_cell", False, column),
-        } <= timed
-    assert (tmp_path / "report.png").stat().st_size > 10_000
-    assert len(list(tmp_path.glob("cpu_jax-*.json"))) == 1
+    timed = sorted(f"{row['cell']} {row['column']}" for row in rows if row["microseconds"])
+    assert timed == ["rglru pallas", "rglru products", "samu copy", "samu pallas", "samu xla"]
 
 
 def test_the_report_of_a_run_that_was_cut_short_gives_losses_as_plainly_as_wins(tmp_path):
-    workload = {"op": "samu", "dtype": "bfloat16", "batch": 8, "time": 2048, "width": 1024}
-    times = {"copy": 20, "pallas": 40, "associative": 400, "triton": None, "fla chunk": 30}
+    times = {"copy": 20, "pallas": 40, "triton": None, "associative": 400, "fla chunk": 100}
     rows = [
         {
-            "workload": workload | ({"op": "real"} if "fla" in column else {}),
-            "training": False,
+            "section": "Scan, forward and backward",
+            "cell": "" if "fla" in column else "samu",
+            "shape": [8, 2048, 1024],
             "column": column,
             "microseconds": microseconds,
             "outcome": "right" if microseconds else "crashed",
@@ -76,8 +76,8 @@ def test_the_report_of_a_run_that_was_cut_short_gives_losses_as_plainly_as_wins(
     ]
     heading = {"device": "made up", "jax": "0", "tests": "none"}
     (tmp_path / "results.jsonl").write_text("\n".join(map(json.dumps, [heading, *rows])))
-    ratios = "2.00 (MISSES 1.75) | 10.00 (meets 3) | 0.75 (MISSES 1)"
-    assert f"20.0 | 40.0 | crashed | 400.0 | 30.0 | {ratios}" in run("gpu_report.py", tmp_path)
+    ratios = "2.00 (MISSES 1.25) | 2.50 (meets 2) | 10.00"
+    assert f"20.0 | 40.0 | crashed | 400.0 | 100.0 | {ratios}" in run("gpu_report.py", tmp_path)
 
 
 def test_the_counters_script_with_a_stand_in_for_nsight_compute(tmp_path):

@@ -103,6 +103,28 @@ def test_the_vowels_job_has_the_same_losses_on_the_kernel(tmp_path, kernel):
     np.testing.assert_allclose(losses[kernel], losses["xla"], rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        pytest.param("pallas_interpret", marks=pytest.mark.slow_kernel),
+        pytest.param("pallas", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_bfloat16_text_job_has_the_same_losses_on_the_kernels(tmp_path, kernel):
+    (tmp_path / "text.txt").write_text("the quick brown fox jumps over the lazy dog. " * 8)
+    losses = {}
+    for implementation in ("xla", kernel):
+        config = training.load_config("text")
+        config.update(steps=3, batch_size=1, learning_rate=0.03)
+        config.data.update(train=str(tmp_path / "text.txt"), context=20)
+        config.model.update(width=16, state_size=64, layers=1, dtype="bfloat16")
+        config.model.implementation = implementation
+        assert training.train(config, tmp_path / implementation)["implementation"] == implementation
+        losses[implementation] = [row["loss"] for row in metrics_of(tmp_path / implementation)]
+    assert losses["xla"][-1] < losses["xla"][0] - 0.5
+    np.testing.assert_allclose(losses[kernel], losses["xla"], rtol=5e-3)
+
+
 @pytest.mark.gpu
 def test_the_whole_vowels_job_on_the_kernel(tmp_path):
     config = training.load_config("vowels")

@@ -54,7 +54,7 @@ def _stage(name: str, program: _Program, index: Any, arrays: tuple, *arguments: 
 
 
 @triton.jit
-def scan(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, program: tl.constexpr, steps: tl.constexpr):  # type: ignore[no-untyped-def]  # fmt: skip  # noqa: ANN001, ANN201, E501, E741
+def scan(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, program: tl.constexpr, steps: tl.constexpr):  # type: ignore[no-untyped-def]  # fmt: skip  # noqa: ANN001, ANN201, E741
     arrays, index = (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p), tl.program_id(0)
     constants = _stage("constants", program, index, arrays)
     carry = _stage("start", program, index, arrays)
