@@ -1,6 +1,7 @@
 """The convolution's kernels, against a NumPy loop that lists the inputs of each output."""
 
 import functools
+import re
 
 import chex
 import jax
@@ -188,8 +189,15 @@ def test_full_sizes(shape, dtype, resets, padding):
 
 
 @FULL_SIZES
-def test_full_sizes_lower_to_one_kernel_each_way(shape, dtype, resets, padding):
+def test_four_blocks_fit_and_only_kernels_move_tokens(monkeypatch, shape, dtype, resets, padding):
+    # Lowering refuses a block that needs more. The card keeps 1 KiB of its 228 for each.
+    monkeypatch.setattr("jax.experimental.mosaic.gpu.core._SMEM_SIZE_BOUND", 56 * 1024)
     program = jax.jit(functools.partial(solve, False, None))
     traced = program.trace(*random_problem(shape, dtype, resets, padding))
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert text.count("custom_call @mosaic_gpu") == 2
+    lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    assert sum("custom_call @mosaic_gpu" in line for line in lines) == 2
+    tokens = "tensor<{}x{}x{}x".format(*shape)
+    in_xla = [
+        line for line in lines if tokens in line and re.search(r"stablehlo\.(?!custom)", line)
+    ]
+    assert bool(in_xla) == bool(shape[-1] % 8)  # Those widths are padded.
