@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from samu_jax.cells import RNN
 from samu_jax.cells.base import Carry
 from samu_jax.envs.base import Actions, Discrete
+from samu_jax.models import products
 from samu_jax.models.policies import Categorical, Gaussian, Policy
 from samu_jax.models.registry import CellSpec
 
@@ -55,11 +56,11 @@ class Agent(nn.Module):
         reset: Bool[Array, "batch time"] | None = None,
     ) -> tuple[Carry, Policy, Float[Array, "batch time"]]:
         def layer(x: Array, name: str) -> Array:
-            return jnp.tanh(nn.Dense(self.width, dtype=self.spec.dtype, name=name)(x))
+            return jnp.tanh(products.dense(self.width, self.spec.dtype, name)(x))
 
         x = layer(observations, "encoder")
         if self.spec.input_size:
-            x = nn.Dense(self.spec.input_size, dtype=self.spec.dtype, name="to_cell")(x)
+            x = products.dense(self.spec.input_size, self.spec.dtype, "to_cell")(x)
         carry, y = RNN(self._cell("cell"), return_carry=True)(
             x,
             initial_carry=carry,

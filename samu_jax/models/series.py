@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from samu_jax.cells import RNN, Bidirectional
+from samu_jax.models import products
 from samu_jax.models.registry import CellSpec
 
 
@@ -27,11 +28,11 @@ class RecurrentLayer(nn.Module):
         dtype = self.spec.dtype
         y = nn.LayerNorm(dtype=dtype, name="norm")(x)
         if self.spec.input_size:
-            y = nn.Dense(self.spec.input_size, dtype=dtype, name="to_cell")(y)
+            y = products.dense(self.spec.input_size, dtype, "to_cell")(y)
         rnn = direction("forward")
         y = (Bidirectional(rnn, direction("backward")) if self.bidirectional else rnn)(y, mask=mask)
         y = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(y)
-        return x + nn.glu(nn.Dense(2 * x.shape[-1], dtype=dtype, name="glu")(y))
+        return x + nn.glu(products.dense(2 * x.shape[-1], dtype, "glu")(y))
 
 
 def _windows(inputs: Array, lengths: Array, stride: int) -> Array:
@@ -79,7 +80,7 @@ class SeriesModel(nn.Module):
         if self.stride:
             inputs = _windows(inputs, lengths, self.stride)
         mask = jnp.arange(inputs.shape[1])[None] < self.tokens(lengths)[:, None]
-        x = nn.Dense(self.width, dtype=self.spec.dtype, name="encoder")(inputs)
+        x = products.dense(self.width, self.spec.dtype, "encoder")(inputs)
         for index in range(self.layers):
             layer = RecurrentLayer(
                 self.spec, self.bidirectional, self.dropout, name=f"layer_{index}"
