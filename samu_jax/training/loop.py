@@ -60,8 +60,8 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
                     open_journal(workdir, config, horizon, learner)
                 )
         state = spread.everywhere(state or jax.jit(learner.initial_state)(seed_of(config)))
-        start = int(devices.from_leader(start))
-        state = run_updates(config, learner, spread, journal, state, start)
+        steps = range(int(devices.from_leader(start)) + 1, config.steps + 1)
+        state = run_updates(config, learner, spread, journal, state, steps)
 
         versions = {name: metadata.version(name) for name in _RECORDED_PACKAGES}
         result = {
@@ -91,9 +91,9 @@ def run_updates(
     spread: devices.Spread,
     journal: Journal | None,
     state: State,
-    start: int,
+    steps: range,
 ) -> State:
-    """Makes the updates after number `start`, counted from 1.
+    """Makes the updates with these numbers, counted from 1.
 
     Each is queued before the metrics of the one before are read, so the device computes while the
     host logs and builds a batch. That costs at most one update after a non-finite loss.
@@ -111,7 +111,7 @@ def run_updates(
             journal.record(step, metrics, is_milestone=validated is not None)
 
     unread: Metrics | None = None
-    for step in range(start + 1, config.steps + 1):
+    for step in steps:
         with spread.in_force():
             state, on_device = learner.update(state, step - 1)
         jax.copy_to_host_async(on_device)
@@ -122,7 +122,7 @@ def run_updates(
         is_milestone = step == config.steps or step % config.eval_every == 0
         is_saved = step == config.steps or step % config.checkpoint_every == 0
         # The next update overwrites the state, and only one that is known to be finite is saved.
-        if is_milestone or is_saved or learner.steps_on_host:
+        if is_milestone or is_saved or step == steps[-1] or learner.steps_on_host:
             record(step, on_device, state if is_milestone else None)
             unread = None
         if journal and is_saved:
