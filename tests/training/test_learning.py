@@ -115,8 +115,9 @@ def test_a_bfloat16_text_job_has_the_same_losses_on_the_kernels(tmp_path, kernel
     losses = {}
     for implementation in ("xla", kernel):
         config = training.load_config("text")
-        config.update(steps=3, batch_size=1, learning_rate=0.03)
-        config.data.update(train=str(tmp_path / "text.txt"), context=20)
+        config.steps, config.batch_size, config.optimizer.learning_rate = 3, 1, 0.03
+        config.data.update(train=str(tmp_path / "text.txt"), length=20)
+        config.data.update(validation_fraction=0.0, test_fraction=0.0)
         config.model.update(width=16, state_size=64, layers=1, dtype="bfloat16")
         config.model.implementation = implementation
         assert training.train(config, tmp_path / implementation)["implementation"] == implementation
