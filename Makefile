@@ -13,7 +13,7 @@ PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 METADATA := setup.cfg pyproject.toml $(wildcard requirements/*.txt)
 
 .PHONY: test test-thorough test-kernels test-gpu test-huge test-python311 test-newest
-.PHONY: train lint benchmark benchmark-gpu counters-gpu clean
+.PHONY: train lint benchmark benchmark-gpu sanitize-gpu counters-gpu traffic clean
 
 train: .venv/installed$(EXTRAS)
 	$(BIN)/python train.py $(ARGS)
@@ -26,9 +26,9 @@ test: .venv/test-tools
 test-thorough: .venv/test-tools
 	$(BIN)/python $(PYTEST) -m thorough $(ARGS)
 
-# With this many threads, the interpreter can run whole clusters.
 test-kernels: .venvs/kernels/installed
-	PJRT_NPROC=16 .venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
+	.venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
+	.venvs/kernels/bin/python $(PYTEST) -m gpu --lower-only tests/kernels tests/ops tests/cells $(ARGS)
 
 test-gpu: .venv/installedcuda .venv/installed$(EXTRAS) .venv/test-tools
 	JAX_PLATFORMS=cuda,cpu $(BIN)/python -m pytest -m gpu $(ARGS)
@@ -55,8 +55,14 @@ benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/ppo_speed.py
 	$(BIN)/python benchmarks/scaling.py
 
+traffic: .venvs/kernels/installed
+	.venvs/kernels/bin/python benchmarks/traffic.py $(ARGS)
+
 benchmark-gpu: .venv/installedcuda .venv/installed$(EXTRAS) .venv/test-tools
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
+
+sanitize-gpu: .venv/installedcuda
+	$(BIN)/python benchmarks/gpu_sanitizer.py
 
 counters-gpu: .venv/installedcuda
 	$(BIN)/python benchmarks/gpu_counters.py $(ARGS)

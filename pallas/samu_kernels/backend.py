@@ -46,6 +46,7 @@ class Variant:
     biases: int = 0  # How many of a token's rows, counted from the last, have one
     relu: bool = False
     gated: bool = False  # The last token array is the output gate, before its GELU.
+    backwards: bool = False  # A scan of chunks takes a gradient from the last to the first.
 
     @property
     def has_controls(self) -> bool:
@@ -93,6 +94,10 @@ class Scan:
         groups = 1 if self.variant.controls_per_lane else self.controls.shape[-1]
         counts = groups, *(x.shape[2] for x in self.tokens)
         return math.gcd(WIDEST_TILE, *(self.initial.shape[-1] // n for n in counts if n > 1))
+
+    def blocks(self, lane_tile: int) -> int:
+        """How many it takes for each chunk of time."""
+        return self.initial.shape[0] * -(-self.initial.shape[-1] // lane_tile)
 
     def within(self, plan: "Plan") -> "Scan":
         """Tokens that the plan covers past the end count as padding."""

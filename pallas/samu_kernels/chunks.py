@@ -11,7 +11,7 @@ the sum D of delta. A real recurrence's P comes from the kernel, beside q.
 import jax.numpy as jnp
 from jax import Array
 
-from samu_kernels.arithmetic import Number, conjugate, times, where
+from samu_kernels.arithmetic import times, where
 from samu_kernels.backend import PADDING, RESET, Backend, Plan, Scan, Variant, token_kinds
 
 
@@ -27,40 +27,46 @@ def starts(
     if plan.chunks == 1:
         return start[:, None]
     q, product = backend.summarise(plan, scan, entries, d_outputs)
-    controls = jnp.pad(scan.controls, [(0, 0), (0, plan.time - scan.time), (0, 0), (0, 0)])
-    controls = controls.reshape(len(q), plan.chunks, plan.chunk, *controls.shape[2:])
-    kinds = controls[:, :, :, 0, :1]
-    length = (kinds != PADDING).sum(2, dtype=jnp.int32)
+    totals = _totals(plan, scan)
+    length, resets = totals[:, :, 0], totals[:, :, 1]
+    kind = token_kinds(length[..., :1].shape, resets[..., :1] > 0, length[..., :1] > 0)
     if product is None:
-        parts = _samu_multiplier(scan, controls, length)
-        product = jnp.stack(parts if d_outputs is None else conjugate(parts), axis=2)
-    kind = token_kinds(length.shape, (kinds == RESET).any(2), length > 0)[..., None]
+        product = _samu_multiplier(plan, scan, length, totals[:, :, 2], totals[:, :, 3])
 
-    def in_order(x: Array) -> Array:
-        return x if d_outputs is None else jnp.flip(x, 1)
-
-    variant = Variant("chunks", scan.variant.has_resets, scan.variant.has_padding)
-    summaries = jnp.concatenate([q, product], axis=2)[:, :, None]
-    chunks = Scan(variant, (in_order(summaries),), in_order(kind), None, start)
+    flags = scan.variant.has_resets, scan.variant.has_padding
+    variant = Variant("chunks", *flags, backwards=d_outputs is not None)
+    chunks = Scan(variant, (q[:, :, None], product[:, :, None]), kind[..., None], None, start)
     backend = backend.for_chunks()
-    entering = backend.forward(backend.plan(chunks), chunks, start[:, None], False)[0]
-    return in_order(entering[:, :, 0])
+    return backend.forward(backend.plan(chunks), chunks, start[:, None], False)[0][:, :, 0]
 
 
-def _samu_multiplier(scan: Scan, controls: Array, length: Array) -> Number:
-    """P = exp(-nu G + i (C theta + D)), for each chunk and mode."""
+def _totals(plan: Plan, scan: Scan) -> Array:
+    """C, the count of resets, and for SAMU G and D: [batch, chunks, 2 or 4, groups].
+
+    They are stacked so that one launch sums them all.
+    """
+    kind, *steering = jnp.unstack(scan.controls, axis=2)
+    terms = [jnp.ones_like(kind), (kind == RESET).astype(kind.dtype)]
+    if steering:
+        rate, cos, sin = steering
+        terms += [rate, jnp.arctan2(sin, cos)]
+    table = jnp.where(kind[:, :, None] == PADDING, 0, jnp.stack(terms, axis=2))
+    table = jnp.pad(table, [(0, 0), (0, plan.time - scan.time), (0, 0), (0, 0)])
+    return table.reshape(len(table), plan.chunks, plan.chunk, *table.shape[2:]).sum(2)
+
+
+def _samu_multiplier(plan: Plan, scan: Scan, length: Array, rate: Array, shift: Array) -> Array:
+    """P = exp(-nu G + i (C theta + D)), as [batch, chunks, parts, lanes]."""
     assert scan.constants is not None
     nu, *turn = (scan.constants[:, None, row] for row in range(3))
-    kind, rate, cos, sin = jnp.unstack(controls, axis=3)
-    terms = rate, jnp.arctan2(sin, cos)
-    total_rate, shift = (jnp.where(kind == PADDING, 0, x).sum(2) for x in terms)
-    total_rate, cos, sin = (
+    length, rate, shift = (
         jnp.repeat(x, nu.shape[-1] // x.shape[-1], -1)
-        for x in (total_rate, jnp.cos(shift), jnp.sin(shift))
+        for x in (length.astype(jnp.int32), rate, shift)
     )
-    multiplier, power = times((jnp.exp(-nu * total_rate),), (cos, sin)), tuple(turn)
+    multiplier = times((jnp.exp(-nu * rate),), (jnp.cos(shift), jnp.sin(shift)))
     # By squaring, since the float32 product C theta would lose the phase.
-    for bit in range(controls.shape[2].bit_length()):
+    power = tuple(turn)
+    for bit in range(plan.chunk.bit_length()):
         multiplier = where(length & (1 << bit) != 0, times(multiplier, power), multiplier)
         power = times(power, power)
-    return multiplier
+    return jnp.stack(multiplier, axis=2)

@@ -46,13 +46,19 @@ class Walker:
             controls[0] == PADDING if variant.has_padding else None,
             controls[0] == RESET if variant.has_resets else None,
         )
-        return Input(self._recurrence.token(kind, inputs, controls), gate)
+        token = self._recurrence.token(kind, inputs, controls)
+        if variant.backwards:
+            token = token._replace(multiplier=conjugate(token.multiplier))
+        return Input(token, gate)
+
+    def in_order(self, run: Sequence[Any]) -> Sequence[Any]:
+        return run[::-1] if self._variant.backwards else run
 
     def advance(
         self, run: Sequence[Input], state: Number, store: Callable[[int, Number], None]
     ) -> Number:
         """Stores each token's output, and returns the last state."""
-        for k, (token, gate) in enumerate(run):
+        for k, (token, gate) in self.in_order(list(enumerate(run))):
             before, state = state, token.advance(state)
             if self._variant.recurrence == "chunks":  # A chunk needs the state that enters it.
                 store(k, before)

@@ -8,13 +8,16 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
+_FEWEST_ROWS = 8  # Of a product on the tensor cores
+
 
 def dot(x: Array, kernel: Array, precision: Any = None) -> Array:
     """Returns `x @ kernel`."""
     plain = functools.partial(jnp.dot, precision=precision)
     if math.prod(x.shape[:-1]) != 1:
         return plain(x, kernel)
-    return lax.platform_dependent(x, kernel, cuda=vector_product, default=plain)
+    on_gpu = functools.partial(vector_product, precision=precision)
+    return lax.platform_dependent(x, kernel, cuda=on_gpu, default=plain)
 
 
 def dense(features: int, dtype: str, name: str, apart: bool = False) -> nn.Dense:
@@ -35,14 +38,12 @@ def precision(dtype: str, apart: bool) -> str | None:
     return "highest" if apart and dtype == "bfloat16" else None
 
 
-def vector_product(x: Array, kernel: Array) -> Array:
-    """`x @ kernel` for one token, which XLA makes one launch of, with the kernel's rounding.
+def vector_product(x: Array, kernel: Array, precision: Any = None) -> Array:
+    """`x @ kernel` for one token, as a product of several copies of it.
 
-    Given a product, it may store all the terms on a GPU, and sum them in a second launch.
+    XLA makes a sum over terms of a product with one row. On an H100 that takes 1.4 times as long
+    as the tensor cores do. The barriers keep it from seeing that the rows are the same.
     """
-    wide = x.dtype if x.dtype.itemsize > 4 else jnp.float32
-    # XLA drops a conversion to bfloat16 that is followed by one back, but it keeps this.
-    narrow = jnp.finfo(kernel.dtype)
-    weights = lax.reduce_precision(kernel.astype(wide), narrow.nexp, narrow.nmant)
-    total = (x.astype(wide).reshape(-1, 1) * weights).sum(0)
-    return total.astype(x.dtype).reshape(*x.shape[:-1], -1)
+    rows = lax.optimization_barrier(jnp.broadcast_to(x.ravel(), (_FEWEST_ROWS, x.shape[-1])))
+    product = lax.optimization_barrier(jnp.dot(rows, kernel, precision=precision))
+    return product[0].reshape(*x.shape[:-1], -1)

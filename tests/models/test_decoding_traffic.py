@@ -76,7 +76,7 @@ def test_one_token_on_a_gpu_takes_vector_products(batch, replaced):
     arguments = {"params": params}, model.initialize_carry(batch), np.repeat(TOKEN, batch, 0)
     traced = jax.jit(model.apply).trace(*arguments)
     on_cpu, on_gpu = (
-        traced.lower(lowering_platforms=(platform,)).as_text().count("stablehlo.dot_general")
+        traced.lower(lowering_platforms=(platform,)).as_text().count("optimization_barrier")
         for platform in ("cpu", "cuda")
     )
-    assert on_cpu - on_gpu == replaced
+    assert on_gpu - on_cpu == 2 * replaced

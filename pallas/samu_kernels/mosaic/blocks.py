@@ -1,5 +1,6 @@
 """One block's view of a scan: its tiles, its tokens, and what its teams tell each other."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,14 +12,14 @@ from jax.experimental import pallas as pl
 from samu_kernels import runs
 from samu_kernels.arithmetic import Number, full_like, where
 from samu_kernels.backend import CONTINUE, PADDING, RESET, Plan, Scan
-from samu_kernels.mosaic.launch import Ref, launch, shared, thread_barrier
+from samu_kernels.mosaic.launch import MULTIPROCESSORS, Ref, launch, shared, thread_barrier
 from samu_kernels.mosaic.layouts import Teams
 from samu_kernels.mosaic.streaming import Stream, stream_tiles
 from samu_kernels.recurrences import Kind, Token
 
 CONTROL_ROWS = 4  # A token's shared controls are one 16-byte load.
 TERM_ROWS = 32  # For each team: two for each token of the longest run. See `passes.backward`.
-_BYTES_IN_FLIGHT = 64 * 1024
+_BYTES_IN_FLIGHT = 64 * 1024  # For a multiprocessor
 
 Carry = TypeVar("Carry")
 
@@ -45,9 +46,11 @@ class Block:
         column: Array,
         reverse: bool,
         exchange: Ref | None,
+        is_alone: bool,  # On its multiprocessor
     ) -> None:
         self.plan, self.scan, self.teams, self.chunk, self.column = plan, scan, teams, chunk, column
         self.parts, self._reverse, self._exchange = scan.initial.shape[0], reverse, exchange
+        self._is_alone = is_alone
         self._steps, self._runs = plan.chunk // plan.time_tile, plan.time_tile // plan.run
         constants = () if scan.constants is None else self.load_common(scan.constants)
         self.walker = runs.Walker(scan.variant, self.parts, self.spread(constants))
@@ -158,7 +161,7 @@ class Block:
             self._steps,
             inputs,
             outputs,
-            bytes_in_flight=_BYTES_IN_FLIGHT,
+            bytes_in_flight=_BYTES_IN_FLIGHT // (1 if self._is_alone else 2),
             other_bytes=scratch_bytes(self.scan, self.teams.lanes, self._reverse),
         )
 
@@ -235,20 +238,22 @@ def launch_blocks(
     """Runs `body(block, operand refs, output refs)`. The refs leave out the batch axis."""
     scan, teams = _laid_out(plan, scan), Teams(plan.lane_tile, interpret)
     batch, parts, lanes = scan.initial.shape
+    grid = batch, plan.chunks, lanes // plan.lane_tile
 
     def one_block(coordinates: Sequence[Array], *refs: Any) -> None:
         sequence, chunk, column = coordinates
         (scan, operands), outputs = jax.tree.map(lambda ref: ref.at[sequence], refs)
 
         def run(exchange: Ref | None) -> None:
-            body(Block(plan, scan, teams, chunk, column, reverse, exchange), operands, outputs)
+            is_alone = math.prod(grid) <= MULTIPROCESSORS
+            block = Block(plan, scan, teams, chunk, column, reverse, exchange, is_alone)
+            body(block, operands, outputs)
 
         if teams.count == 1:
             run(None)
         else:
             pl.run_scoped(run, shared((2 * parts + 1, teams.count, teams.lanes), jnp.float32))
 
-    grid = batch, plan.chunks, lanes // plan.lane_tile
     name = f"{scan.variant.recurrence}_{name}"
     return launch(one_block, name, grid, (scan, operands), outputs, interpret=interpret)
 

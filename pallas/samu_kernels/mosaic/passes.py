@@ -30,7 +30,7 @@ def forward(
         def one_round(run: Any, state: Number, inputs: Any, tiles: Any) -> Number:
             tokens, entry = block.read(inputs, run), state
             if block.teams.count > 1:
-                summary = runs.summarise([each.token for each in tokens])
+                summary = runs.summarise([each.token for each in block.walker.in_order(tokens)])
                 entry, (state, _) = block.cross(summary, Progress(state))
             if keep_entries:
                 block.store(tiles[1], run, 0, entry)
@@ -50,7 +50,14 @@ def forward(
     starts, entries = whole_tiles(plan, starts), scan.like_entries(plan.run)
     shapes = scan.like_outputs(), like(starts[:, 0]), entries if keep_entries else None
     outputs, final, entries = launch_blocks(
-        kernel, "forward", plan, scan, starts, shapes, reverse=False, interpret=interpret
+        kernel,
+        "forward",
+        plan,
+        scan,
+        starts,
+        shapes,
+        reverse=scan.variant.backwards,
+        interpret=interpret,
     )
     return outputs, final[..., : scan.initial.shape[-1]], entries
 

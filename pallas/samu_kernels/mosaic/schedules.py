@@ -13,9 +13,10 @@ from samu_kernels.mosaic.layouts import count_teams
 _LONGEST_RUN = 16  # The backward pass holds about ten registers for each token of a run.
 _SHORTEST_TILE = 8  # Its controls fill the least that the copy engine can align.
 _LONGEST_TILE = 64
-_FULL_CARD = 240  # Blocks: nearly two for each multiprocessor
+# The rest are from timings on an H100. By its lanes, the blocks from which a tile is the fastest:
+_ENOUGH_BLOCKS = {128: 240, 64: 120, 32: 0}
 _FEWEST_UNCHUNKED_BLOCKS = 64
-_SHORTEST_DEFAULT_CHUNK = 256
+_SHORTEST_CHUNKED, _SHORTEST_CHUNK = 1024, 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,30 +57,29 @@ class Mosaic:
         return Mosaic("joined", time_tile=16, interpret=self.interpret)
 
     def _lane_tile(self, scan: Scan) -> int:
-        """The widest that leaves no more threads idle than a narrower one, and fills the card."""
-        batch, _, lanes = scan.initial.shape
+        """The widest that keeps the card busy, since memory is faster in longer rows."""
         if self.mode_tile or self.schedule == "joined":
             return min(self.mode_tile or NARROWEST_TILE, scan.widest_tile)
-        tiles = [t for t in (128, 64, 32) if t <= scan.widest_tile and -lanes % t < NARROWEST_TILE]
+        lanes = scan.initial.shape[-1]
+        tiles = [t for t in _ENOUGH_BLOCKS if t <= scan.widest_tile and -lanes % t < NARROWEST_TILE]
         # With a given tile of time, the teams would make the run depend on the batch.
         if self.schedule == "serial" or self.time_tile or self.chunk or scan.time <= _LONGEST_RUN:
             return tiles[0]
-        return next((t for t in tiles if batch * pl.cdiv(lanes, t) >= _FULL_CARD), tiles[-1])
+        chunks = pl.cdiv(scan.time, _SHORTEST_CHUNK) if self._splits_time(scan) else 1
+        return next((t for t in tiles if chunks * scan.blocks(t) >= _ENOUGH_BLOCKS[t]), tiles[-1])
+
+    def _splits_time(self, scan: Scan) -> bool:
+        """Chunks read the tokens twice, so they pay only where most of the card would idle."""
+        if self.schedule:
+            return self.schedule == "chunked"
+        lane_tile = min(self.mode_tile or NARROWEST_TILE, scan.widest_tile)
+        return scan.blocks(lane_tile) < _FEWEST_UNCHUNKED_BLOCKS and scan.time >= _SHORTEST_CHUNKED
 
     def _chunk(self, scan: Scan, lane_tile: int) -> int:
-        """Chunks read the tokens twice, so they pay only where most of the card would idle."""
-        batch, _, lanes = scan.initial.shape
-        count = batch * pl.cdiv(lanes, lane_tile)
-        if self.chunk:
-            return self.chunk
-        if self.schedule is None and count < _FEWEST_UNCHUNKED_BLOCKS:
-            shortest = _SHORTEST_DEFAULT_CHUNK
-        elif self.schedule == "chunked":
-            shortest = _LONGEST_TILE
-        else:
-            return scan.time
-        chunks = max(2, 4 * MULTIPROCESSORS // count)
-        return max(shortest, pl.cdiv(scan.time, chunks * _LONGEST_TILE) * _LONGEST_TILE)
+        if self.chunk or not self._splits_time(scan):
+            return self.chunk or scan.time
+        chunks = max(2, 8 * MULTIPROCESSORS // scan.blocks(lane_tile))
+        return max(_SHORTEST_CHUNK, pl.cdiv(scan.time, chunks * _LONGEST_TILE) * _LONGEST_TILE)
 
 
 def _longest_run(scan: Scan, lane_tile: int) -> int:

@@ -37,7 +37,8 @@ class _Block:
     def run_of(self, step: Any) -> Any:
         """The number of a step's run within the sequence."""
         steps = self.plan.chunk // self.plan.run
-        return self.chunk * steps + (step if self.d_outputs is None else steps - 1 - step)
+        backwards = self.d_outputs is not None or self.scan.variant.backwards
+        return self.chunk * steps + (steps - 1 - step if backwards else step)
 
     def load(self, array: Any, *index: Any) -> Number:
         """The rows at `array[sequence, *index]`."""

@@ -30,12 +30,12 @@ class Triton:
     run: int = 8
 
     def plan(self, scan: Scan) -> Plan:
-        batch, _, lanes = scan.initial.shape
+        lanes = scan.initial.shape[-1]
         tile = min(self.lane_tile or (2 * _WARP if lanes > _WARP else _WARP), scan.widest_tile)
         chunk = self.chunk
         if chunk is None:
-            blocks = batch * -(-lanes // tile)
-            chunks = 1 if 4 * blocks >= _FULL_CARD else _FULL_CARD // blocks
+            blocks = scan.blocks(tile)
+            chunks = 1 if 2 * blocks >= _FULL_CARD else _FULL_CARD // blocks
             chunk = max(_SHORTEST_DEFAULT_CHUNK, -(-scan.time // chunks))
         chunk = -(-min(chunk or scan.time, scan.time) // self.run) * self.run
         return Plan(tile, self.run, self.run, chunk, -(-scan.time // chunk))
@@ -78,7 +78,6 @@ class Triton:
 
 
 def _launch(block_class: type, plan: Plan, scan: Scan, operands: tuple, outputs: Any) -> Any:
-    batch, _, lanes = scan.initial.shape
     name = f"{scan.variant.recurrence}_triton_{block_class.__name__.lower()}"
-    blocks, steps = batch * plan.chunks * -(-lanes // plan.lane_tile), plan.chunk // plan.run
+    blocks, steps = plan.chunks * scan.blocks(plan.lane_tile), plan.chunk // plan.run
     return launch(block_class, plan, name, blocks, steps, (scan.within(plan), *operands), outputs)

@@ -1,6 +1,7 @@
 """Matrix products, arranged so that XLA makes no copy of a large input."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array, lax
 from samu_jax.ops import derivatives
 
 _BFLOAT16_PARTS = 3  # Together they hold all 24 bits of a float32.
+_MOST_OUTER_PRODUCTS = 8
 
 
 def block_diagonal(xs: Array, matrices: Sequence[Array]) -> tuple[Array, ...]:
@@ -54,6 +56,10 @@ def _pull_back(operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, 
     d_matrix = jnp.tensordot(
         xs, jnp.concatenate(parts, -1), (tokens, tokens), preferred_element_type=jnp.float32
     )
+    if matrix.shape[1] <= _MOST_OUTER_PRODUCTS:  # XLA fuses these into whatever they are added to.
+        columns = zip(jnp.unstack(cotangent, axis=-1), matrix.T, strict=True)
+        d_xs: Any = sum(d[..., None] * lax.broadcast_to_rank(row, xs.ndim) for d, row in columns)
+        return d_xs.astype(xs.dtype), _join(d_matrix)
     # The input's gradient is rounded to bfloat16, so the three largest terms are enough.
     high, middle, _ = _split(matrix)
     left = jnp.concatenate([parts[0], parts[1], parts[0]], -1)
