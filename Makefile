@@ -26,6 +26,8 @@ test: .venv/test-tools
 test-thorough: .venv/test-tools
 	$(BIN)/python $(PYTEST) -m thorough $(ARGS)
 
+# Most of an interpreted kernel's time goes to compiling the program that interprets it.
+test-kernels: export JAX_DISABLE_MOST_OPTIMIZATIONS=1
 test-kernels: .venvs/kernels/installed
 	.venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
 	.venvs/kernels/bin/python $(PYTEST) -m gpu --lower-only tests/kernels tests/ops tests/cells $(ARGS)
@@ -54,6 +56,7 @@ benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/real_time.py
 	$(BIN)/python benchmarks/ppo_speed.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/training_speed.py
 
 traffic: .venvs/kernels/installed
 	.venvs/kernels/bin/python benchmarks/traffic.py $(ARGS)

@@ -48,7 +48,7 @@ class Whole(NamedTuple):
         return lambda: timing.measure(compiled, make())
 
 
-def _whole(build: Callable[..., layers.Program], *arguments: Any) -> Whole:
+def _whole(build: Any, *arguments: Any) -> Whole:
     return Whole(functools.partial(build, *arguments))
 
 
@@ -104,7 +104,7 @@ def toy_groups() -> list[list[Entry]]:
 
 def _contenders(shape: layers.Shape) -> dict[str, Any]:
     found: dict[str, Any] = {"pallas": Pallas()}
-    found |= {name: Pallas(schedule=name) for name in ("serial", "joined", "chunked")}  # type: ignore[arg-type]
+    found |= {name: Pallas(schedule=name) for name in ("serial", "joined", "chunked")}
     if not backends.Triton().not_installed():
         found["triton"] = backends.Triton()
     return found | ({"associative": backends.Associative()} if shape == GOAL_SHAPES[0] else {})

@@ -3,7 +3,7 @@
     python benchmarks/gpu_sanitizer.py
 
 It finds what the interpreter can't: a race between a block's threads, a misused barrier, and an
-access out of bounds or misaligned. The sizes leave the last tiles of time and of lanes partly empty.
+access out of bounds or misaligned. The sizes leave the last tiles partly empty.
 """
 
 import functools

@@ -20,12 +20,13 @@ def rounded_ahead(program: Callable[[Any], Any], dtype: Any, params: Any) -> Any
     """
     leaves, tree = jax.tree.flatten(params)
     traced = jax.make_jaxpr(program)(params).jaxpr
-    return tree.unflatten(
+    rounded = (
         jnp.asarray(leaf, dtype)
         if jnp.ndim(leaf) > 1 and _is_only_rounded(traced, variable, dtype)
         else leaf
         for leaf, variable in zip(leaves, traced.invars, strict=True)
     )
+    return jax.tree.unflatten(tree, rounded)
 
 
 def _is_only_rounded(program: Any, variable: Any, dtype: Any) -> bool:

@@ -13,6 +13,12 @@ pytestmark = pytest.mark.slow_kernel
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
+@pytest.fixture(autouse=True)
+def optimised(monkeypatch):
+    """The counts are of programs as users get them."""
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS", raising=False)
+
+
 def run(script, *arguments, **options):
     command = [sys.executable, BENCHMARKS / script, *arguments]
     return subprocess.check_output(command, text=True, **options)

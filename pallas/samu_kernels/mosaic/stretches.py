@@ -52,7 +52,7 @@ def choose_tiling(xs: Array, inputs: int = 1) -> Tiling:
 
 
 class _Flags(NamedTuple):
-    kinds: Any | None  # [batch, time or a little more]
+    kinds: Any  # [batch, time or a little more]
     nearest: Any | None  # [batch, time]: each real token's own place, or the last one walked.
 
 

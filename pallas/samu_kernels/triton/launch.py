@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax_triton
@@ -15,6 +15,7 @@ from samu_kernels.batching import check_sizes
 from samu_kernels.triton import values
 
 _MOST_ARRAYS = 16
+_Array: TypeAlias = tl.tensor
 
 
 class Pointer(NamedTuple):
@@ -53,9 +54,14 @@ def _stage(name: str, program: _Program, index: Any, arrays: tuple, *arguments: 
     return getattr(program.block_class(program.settings, index, *pointers), name)(*arguments)
 
 
+# Triton takes no list of arguments. Those that a launch doesn't need are None.
 @triton.jit
-def scan(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, program: tl.constexpr, steps: tl.constexpr):  # type: ignore[no-untyped-def]  # fmt: skip  # noqa: ANN001, ANN201, E741
-    arrays, index = (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p), tl.program_id(0)
+def scan(
+    a: _Array, b: _Array, c: _Array, d: _Array, e: _Array, f: _Array, g: _Array, h: _Array,
+    s: _Array, t: _Array, u: _Array, v: _Array, w: _Array, x: _Array, y: _Array, z: _Array,
+    program: tl.constexpr, steps: tl.constexpr,
+) -> None:  # fmt: skip
+    arrays, index = (a, b, c, d, e, f, g, h, s, t, u, v, w, x, y, z), tl.program_id(0)
     constants = _stage("constants", program, index, arrays)
     carry = _stage("start", program, index, arrays)
     for step in range(steps):

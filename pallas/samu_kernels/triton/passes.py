@@ -71,7 +71,8 @@ class _Block:
         )
 
     def _places(self, array: Pointer, index: tuple) -> list[tuple]:
-        block, lanes = (), self.lanes
+        block: tuple = ()
+        lanes = self.lanes
         if len(array.shape) == 5 and array.shape[2] > 1:
             columns = array.shape[-1] // self.plan.lane_tile
             block = (self.column // columns,)
@@ -112,7 +113,7 @@ class Backward(_Block):
         return *self.load(self.starts, self.chunk), *zeros
 
     def step(self, constants: Number, step: Any, carry: Number) -> Number:
-        d, run, terms = self.outputs, self.run_of(step), list[Number]()
+        d, run, terms = self.outputs, self.run_of(step), list[Any]()
 
         def store(k: int, d_rows: Number, d_controls: Number) -> None:
             for array in d.tokens:
@@ -124,12 +125,14 @@ class Backward(_Block):
                 terms[:0] = d_controls
 
         walker, replayed = self.replay(constants, run)
-        carry = walker.retreat(replayed, carry[: self.parts], carry[self.parts :], store)
+        to_past, d_constants = walker.retreat(
+            replayed, carry[: self.parts], carry[self.parts :], store
+        )
         if terms:
             sums = _side_by_side(terms).sum_lanes()
             place = self.sequence, self.column, run, sums.call(tl.arange, 0, len(terms))
             d.controls.store(place, sums, None)
-        return *carry[0], *carry[1]
+        return *to_past, *d_constants
 
     def finish(self, carry: Number) -> Number:
         self.store(self.outputs.initial, carry, self.chunk)
