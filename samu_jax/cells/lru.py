@@ -12,6 +12,7 @@ from samu_jax.cells.samu import ModalCell
 from samu_jax.cells.tracers import Parameters
 from samu_jax.ops import backends
 from samu_jax.ops.equations import gated
+from samu_jax.ops.equations.matmul import matmul
 
 
 class LRUCell(ModalCell):
@@ -66,5 +67,5 @@ class LRUCell(ModalCell):
         carry, states = backends.run(self.implementation, cell)
         readout = jnp.vstack([params["c_real"], -params["c_imaginary"]]).astype(states.dtype)
         skip = lax.broadcast_to_rank(params["d"].astype(states.dtype), xs.ndim)
-        ys = jnp.dot(states, readout) + skip * xs.astype(states.dtype)
+        ys = matmul(states, readout) + skip * xs.astype(states.dtype)
         return carry, gated(self._activated(ys, mask), gate, gate_bias, mask)

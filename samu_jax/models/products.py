@@ -8,6 +8,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
+from samu_jax.ops.equations.matmul import matmul
+
 _FEWEST_ROWS = 8  # Of a product on the tensor cores
 
 
@@ -15,7 +17,7 @@ def dot(x: Array, kernel: Array, precision: Any = None) -> Array:
     """Returns `x @ kernel`."""
     plain = functools.partial(jnp.dot, precision=precision)
     if math.prod(x.shape[:-1]) != 1:
-        return plain(x, kernel)
+        return matmul(x, kernel, precision)
     on_gpu = functools.partial(vector_product, precision=precision)
     return lax.platform_dependent(x, kernel, cuda=on_gpu, default=plain)
 

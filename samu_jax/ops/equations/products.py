@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from samu_jax.ops import derivatives
+from samu_jax.ops.equations.matmul import matmul
 
 _BFLOAT16_PARTS = 3  # Together they hold all 24 bits of a float32.
 _MOST_OUTER_PRODUCTS = 8
@@ -23,7 +24,11 @@ def block_diagonal(xs: Array, matrices: Sequence[Array]) -> tuple[Array, ...]:
     by_block = xs.reshape(batch * time, blocks, inputs)
 
     def product(matrices: Sequence[Array]) -> Array:
-        y = jnp.einsum("nhi,hij->nhj", by_block, jnp.concatenate(matrices, -1).astype(xs.dtype))
+        weights = jnp.concatenate(matrices, -1).astype(xs.dtype)
+        if blocks == 1:
+            y = matmul(by_block[:, 0], weights[0])
+        else:
+            y = jnp.einsum("nhi,hij->nhj", by_block, weights)
         if jax.default_backend() == "cpu":
             # XLA moves the block axis first for this product. Without the barrier it fuses the
             # gates' arithmetic into those transposes, and the whole cell takes twice as long.
@@ -42,7 +47,7 @@ def in_full_precision(xs: Array, matrix: Array) -> Array:
 
 
 def _plain_product(xs: Array, matrix: Array) -> Array:
-    return jnp.dot(xs.astype(matrix.dtype), matrix, precision="highest")
+    return matmul(xs.astype(matrix.dtype), matrix, precision="highest")
 
 
 @jax.custom_vjp

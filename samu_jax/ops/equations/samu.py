@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from samu_jax.ops import arguments
+from samu_jax.ops.equations.matmul import matmul
 from samu_jax.ops.equations.products import in_full_precision
 from samu_jax.ops.requests import Cell, Scan
 
@@ -64,7 +65,7 @@ class Coefficients(NamedTuple):
     def write(self, xs: Array) -> Array:
         """Gamma scales whichever is smaller: a step's products, or the weights."""
         if xs.shape[-2] != 1:
-            return jnp.dot(xs, self.weights().astype(xs.dtype))
+            return matmul(xs, self.weights().astype(xs.dtype))
         gamma = lax.broadcast_to_rank(self.gamma, xs.ndim)
         parts = (jnp.dot(xs, w.astype(xs.dtype)).astype(gamma.dtype) for w in self.matrices)
         return jnp.concatenate([gamma * part for part in parts], axis=-1).astype(xs.dtype)
