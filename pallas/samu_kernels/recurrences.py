@@ -9,7 +9,7 @@ from samu_kernels import arithmetic
 from samu_kernels.arithmetic import LOG2_E, Number, conjugate, times, where, zeros_like
 from samu_kernels.backend import RecurrenceName
 
-GATE_SHARPNESS = 8.0
+_GATE_SHARPNESS = 8.0
 _STEEPEST_SQRT = 1000.0  # The bound on the slope of RG-LRU's square root.
 
 
@@ -111,7 +111,7 @@ class Rglru(Recurrence):
 
     @staticmethod
     def rate_of(a_param: Array) -> Array:
-        return GATE_SHARPNESS * arithmetic.softplus(a_param)
+        return _GATE_SHARPNESS * arithmetic.softplus(a_param)
 
     def token(self, kind: Kind, inputs: Sequence[Any], controls: Number) -> Token:
         (x,), (input_logit,), (a_logit,) = inputs
