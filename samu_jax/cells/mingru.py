@@ -27,6 +27,7 @@ class MinGRUCell(LinearCell):
     The paper's log-space form also passes the candidate through a positive function. This scan
     needs no logs, so the candidate stays linear.
 
+    >>> import jax
     >>> cell, xs = MinGRUCell(features=8), jnp.ones((2, 5, 3))
     >>> carry = cell.initialize_carry(None, (2, 3))
     >>> params = cell.init(jax.random.key(0), carry, xs[:, 0])
