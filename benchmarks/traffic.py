@@ -44,6 +44,9 @@ PROGRAMS: dict[str, Callable[[], layers.Program]] = {
     "SAMU, one long sequence": functools.partial(layers.layer, "samu", (1, 32768, 1024)),
     "SAMU token": functools.partial(layers.generated_token, "samu", 2560),
     "RG-LRU token": functools.partial(layers.generated_token, "rglru", 2560),
+    "LRU token": functools.partial(layers.generated_token, "lru", 1024),
+    "minGRU token": functools.partial(layers.generated_token, "mingru", 1024),
+    "SAMU at width 960, token": functools.partial(layers.generated_token, "samu", 960),
 }
 
 
@@ -55,18 +58,18 @@ class Launch(NamedTuple):
 def launches(function: Callable[[Any], Any], arguments: Any) -> Iterator[Launch]:
     # Products go to cuBLAS. On a card XLA times that against its own, and large ones mostly do.
     compiled = offline.lower(function, arguments).compile({"xla_gpu_enable_triton_gemm": False})
-    results: dict[str, list[int]] = {}
+    results: dict[str, int] = {}
     for name, result, opcode, operands, rest in _INSTRUCTION.findall(
         (compiled.as_text() or "").split("\nENTRY")[1]
     ):
         if opcode in ("while", "conditional"):
             raise ValueError(f"the launches inside {name} can't be counted")
-        results[name] = [_bytes(*array) for array in _ARRAY.findall(result)]
+        # The only int8 results are cuBLAS's workspaces.
+        results[name] = sum(_bytes(*array) for array in _ARRAY.findall(result) if array[0] != "s8")
         if opcode not in _LAUNCHES_NOTHING:
-            written = results[name][:1] if "cublas" in rest else results[name]  # Less its workspace
-            read = (sum(results[operand]) for operand in set(re.findall(r"%([\w.-]+)", operands)))
+            read = (results[operand] for operand in set(re.findall(r"%([\w.-]+)", operands)))
             source = re.findall(r'op_name="(.*?)"', rest) or [name]
-            yield Launch("/".join(source[0].split("/")[-3:]), sum(written) + sum(read))
+            yield Launch("/".join(source[0].split("/")[-3:]), results[name] + sum(read))
 
 
 def _bytes(dtype: str, dimensions: str) -> int:

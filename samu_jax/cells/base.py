@@ -160,7 +160,7 @@ class LinearCell(ScanningCell):
             LinearCell.scan,
             LinearCell._sequence,
         )
-        return is_plain and "gate" in inspect.signature(self.equations).parameters
+        return is_plain and {"gate", "gate_bias"} <= {*inspect.signature(self.equations).parameters}
 
     def gated_scan(
         self,

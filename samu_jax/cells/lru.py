@@ -65,7 +65,11 @@ class LRUCell(ModalCell):
         of_modes = {k: v for k, v in params.items() if k not in ("c_real", "c_imaginary", "d")}
         cell = self._request(of_modes, carry, xs, reset, mask, relu=False)
         carry, states = backends.run(self.implementation, cell)
-        readout = jnp.vstack([params["c_real"], -params["c_imaginary"]]).astype(states.dtype)
+        readout = [c.astype(states.dtype) for c in (params["c_real"], params["c_imaginary"])]
+        if xs.shape[-2] == 1:  # A step would spend longer joining the weights than multiplying.
+            ys = jnp.subtract(*map(matmul, jnp.split(states, 2, axis=-1), readout))
+        else:
+            ys = matmul(states, jnp.vstack([readout[0], -readout[1]]))
         skip = lax.broadcast_to_rank(params["d"].astype(states.dtype), xs.ndim)
-        ys = matmul(states, readout) + skip * xs.astype(states.dtype)
+        ys += skip * xs.astype(states.dtype)
         return carry, gated(self._activated(ys, mask), gate, gate_bias, mask)

@@ -12,7 +12,9 @@ from samu_jax.cells.base import Carry
 from samu_jax.models import products
 from samu_jax.models.convolution import CausalConvolution
 from samu_jax.models.registry import CellSpec
+from samu_jax.ops import arguments
 from samu_jax.ops.equations import gated
+from samu_jax.ops.equations.matmul import matmul
 
 Flags = Bool[Array, "batch time"] | None
 
@@ -35,8 +37,7 @@ class _Linear(nn.Module):
     def __call__(self, xs: Array) -> tuple[Array, Array]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (xs.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        precision = products.precision(self.dtype, self.apart)
-        return products.dot(xs.astype(self.dtype), kernel.astype(self.dtype), precision), bias
+        return matmul(xs.astype(self.dtype), kernel.astype(self.dtype), apart=self.apart), bias
 
 
 class RecurrentBlock(nn.Module):
@@ -62,10 +63,13 @@ class RecurrentBlock(nn.Module):
         mask: Flags = None,
     ) -> tuple[BlockCarry, Float[Array, "batch time width"]]:
         spec = self.spec
+        reset, mask = arguments.token_flags(reset, mask, xs.shape[:-1])
         flags: dict[str, Any] = {"reset": reset, "mask": mask}
         implementation: Any = spec.implementation
         convolution = CausalConvolution(_TAPS, spec.dtype, implementation, name="conv_1d")
         cell = spec.build("rg_lru" if spec.cell == "rglru" else "cell")
+        # Or NaN in the padding would reach the weights' gradients.
+        xs = arguments.zero_padding(mask, xs)
         ys, bias = _Linear(spec.state_size, spec.dtype, apart=True, name="linear_x")(xs)
         buffer, ys = convolution(carry.convolution, ys, input_bias=bias, **flags)
         if isinstance(cell, LinearCell) and cell.takes_gate:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 # These call one inner program, with their own operands.
 _CALLS = {"jit", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2", "checkpoint"}
 # These give the same result whether their operands are rounded before or after.
-_MOVES = {"reshape", "transpose", "neg"}
+_MOVES = {"reshape", "transpose", "broadcast_in_dim", "neg"}
 
 
 def rounded_ahead(program: Callable[[Any], Any], dtype: Any, params: Any) -> Any:

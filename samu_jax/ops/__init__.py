@@ -20,7 +20,7 @@ from samu_jax.ops.backends import (
     resolve_implementation,
 )
 from samu_jax.ops.real import real_scan, real_step
-from samu_jax.ops.requests import Cell, Scan, Workload
+from samu_jax.ops.requests import Cell, Convolution, Scan, Workload
 from samu_jax.ops.rglru import rglru_scan, rglru_step
 from samu_jax.ops.samu import samu_scan, samu_step
 
@@ -28,6 +28,7 @@ __all__ = [
     "IMPLEMENTATIONS",
     "Backend",
     "Cell",
+    "Convolution",
     "Implementation",
     "Pallas",
     "Scan",

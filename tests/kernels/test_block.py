@@ -109,6 +109,15 @@ def test_a_block_launches_two_kernels_in_each_pass(cell):
     assert kernels_launched_by(jax.grad(loss), params) == list(names)
 
 
+@pytest.mark.parametrize("cell", ["samu", "gru"])
+def test_nan_in_a_blocks_padding_changes_no_gradient(cell):
+    block, mask = RecurrentBlock(CellSpec(cell, 4)), np.arange(5)[None] != 2
+    xs, carry = np.ones((1, 5, 3), np.float32), block.initialize_carry(1)
+    params = jax.jit(block.init)(jax.random.key(0), carry, xs)
+    gradient = jax.jit(jax.grad(lambda p, xs: block.apply(p, carry, xs, mask=mask)[1].sum()))
+    assert_close(gradient(params, np.where(mask[..., None], xs, np.nan)), gradient(params, xs))
+
+
 def test_a_subclass_that_knows_no_gate_is_not_handed_one():
     class Doubled(MinGRUCell):
         def equations(self, params, carry, xs, reset, mask):

@@ -161,6 +161,13 @@ def test_the_schedule_follows_from_the_shape(shape, schedule, layout):
 
 
 @pytest.mark.kernel
+def test_a_given_time_tile_does_not_leave_the_card_idle():
+    kernel = mosaic("chunked", "aligned", time_tile=16)
+    scan = functools.partial(ops.samu_scan, implementation=kernel)
+    assert jax.eval_shape(scan, *shapes(8, 2048, 512))[0].shape == (8, 2048, 1024)
+
+
+@pytest.mark.kernel
 def test_a_case_that_misses_its_schedule_fails():
     with pytest.raises(pytest.fail.Exception, match="this case is one tile and aligned"):
         loss(

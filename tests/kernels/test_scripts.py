@@ -53,8 +53,7 @@ def test_whole_layers_move_no_more_than_their_budgets():
     assert max(mib["SAMU block"], mib["RG-LRU block"]) <= 1700
     assert max(mib["SAMU block, masked"], mib["SAMU block, with resets"]) <= 1.1 * mib["SAMU block"]
     assert max(times["SAMU, 192 modes"], times["SAMU, 320 modes"]) <= 1.1 * times["SAMU, 256 modes"]
-    assert min(times["SAMU token"], times["RG-LRU token"]) > 0.99
-    assert max(times["SAMU token"], times["RG-LRU token"]) <= 1.15
+    assert [0.99 < times[name] <= 1.15 for name in times if name.endswith("token")] == [True] * 5
 
 
 def test_the_benchmark_from_end_to_end(tmp_path):

@@ -9,8 +9,8 @@ from oracle import f64
 
 from samu_jax.models import CELLS, CellSpec, Hawk
 from samu_jax.models.generation import decoding_params
-from samu_jax.models.products import vector_product
 from samu_jax.models.rounding import rounded_ahead
+from samu_jax.ops.equations.matmul import vector_product
 
 TOKEN = np.array([[3]])
 
@@ -70,7 +70,7 @@ def test_a_vector_product_sums_in_float32(strict, dtype, tolerance):
     assert_close(y, f64(x) @ f64(kernel), tolerance)
 
 
-@pytest.mark.parametrize(("batch", "replaced"), [(1, 7), (2, 0)])
+@pytest.mark.parametrize(("batch", "replaced"), [(1, 5), (2, 0)])
 def test_one_token_on_a_gpu_takes_vector_products(batch, replaced):
     model, params = hawk("none")
     arguments = {"params": params}, model.initialize_carry(batch), np.repeat(TOKEN, batch, 0)

@@ -72,7 +72,7 @@ class Mosaic:
         """Chunks read the tokens twice, so they pay only where most of the card would idle."""
         if self.schedule:
             return self.schedule == "chunked"
-        lane_tile = min(self.mode_tile or NARROWEST_TILE, scan.widest_tile)
+        lane_tile = self._lane_tile(scan) if self.mode_tile or self.time_tile else NARROWEST_TILE
         return scan.blocks(lane_tile) < _FEWEST_UNCHUNKED_BLOCKS and scan.time >= _SHORTEST_CHUNKED
 
     def _chunk(self, scan: Scan, lane_tile: int) -> int:

@@ -78,7 +78,9 @@ class Auto(Backend):
 def in_xla(workload: Workload) -> Backend:
     # An accelerator launches kernels for every turn of a loop, so there fewer turns pay for the
     # second pass over the writes.
-    is_long = workload.time >= _SHORTEST_PARALLEL_SCAN
+    is_long = (
+        not jax.export.is_symbolic_dim(workload.time) and workload.time >= _SHORTEST_PARALLEL_SCAN
+    )
     return Associative() if is_long and jax.default_backend() != "cpu" else Xla()
 
 

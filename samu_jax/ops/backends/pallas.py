@@ -168,13 +168,13 @@ class Pallas(Kernels):
 
     def _misfit(self, workload: Workload) -> str | None:
         """Why the one-launch kernels don't take this card, or these sizes."""
+        if workload.op == "mingru_cell":
+            return "the minGRU has no such kernel"
         capability = compute_capability(jax.devices()[0])
         if capability not in ("", "9.0"):  # With no GPU, it can be interpreted or lowered.
             return f"its products need a Hopper GPU, not one of compute capability {capability}"
         if workload.dtype != "bfloat16":
             return f"the input and dtype must be bfloat16, not {workload.dtype}"
-        if workload.op == "mingru_cell":
-            return "the minGRU has no such kernel"
         if workload.op == "rglru_cell":
             if workload.time > 1:
                 return "RG-LRU has such a kernel only for a step"

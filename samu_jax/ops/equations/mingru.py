@@ -1,7 +1,7 @@
 """The minGRU's equations, from its parameter tree to its states."""
 
 import jax
-from jax import Array
+from jax import Array, lax
 
 from samu_jax.ops import arguments
 from samu_jax.ops.equations.products import block_diagonal
@@ -15,7 +15,7 @@ def scan_of(cell: Cell) -> Scan:
     wide = arguments.state_dtype(cell.dtype, cell.carry, *kernels)
     biases = tuple(cell.params[f"{name}_bias"].astype(wide) for name in PRODUCTS)
     tokens = block_diagonal(cell.xs.astype(cell.dtype), kernels)
-    state = cell.carry.astype(wide)
+    state = arguments.starting_state(cell.carry.astype(wide), lax.collapse(tokens[0][..., 0, :], 2))
     return Scan("mingru", tokens, (), state, cell.reset, cell.mask, biases)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from samu_jax.ops import derivatives
-from samu_jax.ops.equations.matmul import matmul
+from samu_jax.ops.equations.matmul import is_explicitly_sharded, matmul
 
 _BFLOAT16_PARTS = 3  # Together they hold all 24 bits of a float32.
 _MOST_OUTER_PRODUCTS = 8
@@ -21,29 +21,35 @@ def block_diagonal(xs: Array, matrices: Sequence[Array]) -> tuple[Array, ...]:
     of the weights than it saves.
     """
     (batch, time, _), (blocks, inputs, outputs) = xs.shape, matrices[0].shape
-    by_block = xs.reshape(batch * time, blocks, inputs)
+    # With one axis of tokens, XLA's product takes each block where it lies.
+    tokens = (batch, time) if is_explicitly_sharded(xs) else (batch * time,)
 
-    def product(matrices: Sequence[Array]) -> Array:
-        weights = jnp.concatenate(matrices, -1).astype(xs.dtype)
+    def product(matrices: Sequence[Array], apart: bool = False) -> Array:
+        weights = jnp.concatenate([w.astype(xs.dtype) for w in matrices], -1)
         if blocks == 1:
-            y = matmul(by_block[:, 0], weights[0])
+            y = matmul(xs, weights[0], apart=apart)
         else:
-            y = jnp.einsum("nhi,hij->nhj", by_block, weights)
+            y = jnp.einsum("...hi,hij->...hj", xs.reshape(*tokens, blocks, inputs), weights)
         if jax.default_backend() == "cpu":
             # XLA moves the block axis first for this product. Without the barrier it fuses the
             # gates' arithmetic into those transposes, and the whole cell takes twice as long.
             y = lax.optimization_barrier(y)
         return y.reshape(batch, time, blocks, len(matrices), outputs)
 
-    return (product(matrices),) if time > 1 else tuple(product([w]) for w in matrices)
+    if time == 1:
+        return tuple(product([w], apart=i > 0) for i, w in enumerate(matrices))
+    return (product(matrices),)
 
 
 def in_full_precision(xs: Array, matrix: Array) -> Array:
     """`xs @ matrix` in the matrix's dtype, and never in TF32."""
     is_thin = 2 * _BFLOAT16_PARTS * matrix.shape[1] <= matrix.shape[0]
-    if (xs.dtype, matrix.dtype) == (jnp.bfloat16, jnp.float32) and is_thin and xs.shape[-2] > 1:
-        return _product_of_bfloat16((xs, matrix), ())
-    return _plain_product(xs, matrix)
+    is_mixed = (xs.dtype, matrix.dtype) == (jnp.bfloat16, jnp.float32)
+    if not (is_thin and is_mixed) or xs.shape[-2] == 1 or is_explicitly_sharded(xs):
+        return _plain_product(xs, matrix)
+    # Under `shard_map` the matrix must vary as its gradient does. XLA removes this empty sum.
+    matrix = matrix + lax.stop_gradient(xs[..., :0].sum(dtype=matrix.dtype))
+    return _product_of_bfloat16((xs, matrix), ())
 
 
 def _plain_product(xs: Array, matrix: Array) -> Array:

@@ -67,8 +67,10 @@ class Coefficients(NamedTuple):
         if xs.shape[-2] != 1:
             return matmul(xs, self.weights().astype(xs.dtype))
         gamma = lax.broadcast_to_rank(self.gamma, xs.ndim)
-        parts = (jnp.dot(xs, w.astype(xs.dtype)).astype(gamma.dtype) for w in self.matrices)
-        return jnp.concatenate([gamma * part for part in parts], axis=-1).astype(xs.dtype)
+        parts = (matmul(xs, w.astype(xs.dtype), apart=i > 0) for i, w in enumerate(self.matrices))
+        return jnp.concatenate(
+            [gamma * part.astype(gamma.dtype) for part in parts], axis=-1
+        ).astype(xs.dtype)
 
     def controls(self, selector: Array) -> tuple[Array, Array]:
         if self.controller is None:
