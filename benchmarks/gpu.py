@@ -29,8 +29,14 @@ from samu_jax.ops.checks.attempts import Attempt
 ROOT = Path(__file__).parents[1]
 
 # The share of the time by which each stage must end. One that is early leaves the next its time.
-_TESTS_END, _OWN_TIMING_END, _PEER_TIMING_END = 0.35, 0.85, 0.97
-_TESTS = "tests/kernels", "tests/ops", "tests/cells", "tests/calibration"
+_TESTS_END, _OWN_TIMING_END, _PEER_TIMING_END = 0.42, 0.85, 0.97
+_TESTS = (
+    "tests/kernels",
+    "tests/ops",
+    "tests/cells",
+    "tests/calibration",
+    "tests/training/test_learning.py",
+)
 _TOY_TESTS = ("tests/kernels/test_scans.py::test_a_case_that_misses_its_schedule_fails",)
 
 

@@ -87,5 +87,8 @@ class SeriesModel(nn.Module):
             )
             x = layer(x, mask, train)
         x, is_real = nn.LayerNorm(dtype=jnp.float32, name="norm")(x), mask[..., None]
-        pooled = x.mean(axis=1, where=is_real), x.max(axis=1, where=is_real, initial=-jnp.inf)
+        # By its place. `max` finds its gradient by comparing values, which XLA may have computed
+        # twice with different rounding, and the gradient is then lost.
+        peak = jnp.where(is_real, x, -jnp.inf).argmax(axis=1, keepdims=True)
+        pooled = x.mean(axis=1, where=is_real), jnp.take_along_axis(x, peak, 1)[:, 0]
         return nn.Dense(self.outputs, name="head")(jnp.concatenate(pooled, axis=-1))

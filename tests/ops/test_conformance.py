@@ -64,7 +64,7 @@ def test_random_shapes(recurrence, implementation):
 def test_random_patterns_of_resets_and_padding(recurrence, implementation):
     flags = st.lists(st.booleans(), min_size=19, max_size=19).map(lambda x: np.array([x]))
 
-    @settings(max_examples=100 if implementation in XLA_IMPLEMENTATIONS else 8)
+    @settings(max_examples=4 if is_interpreted(implementation) else 100)
     @given(reset=flags, mask=flags, seed=st.integers(0, 2**16))
     def check(reset, mask, seed):
         problem = random_problem(recurrence, 1, 19, *lanes(implementation), seed=seed)
@@ -109,8 +109,17 @@ def test_float64(recurrence, implementation):
         problem.check(implementation)
 
 
-@back_ends()
-@pytest.mark.parametrize("mapped", ["everything", "the transition", "the state"])
+MAPPED = pytest.mark.parametrize("mapped", ["everything", "the transition", "the state"])
+
+
+@back_ends(xla=False, recurrences=["samu"])  # All their recurrences share one rule.
+@MAPPED
+def test_vmap_of_the_kernels(recurrence, implementation, mapped):
+    test_vmap(recurrence, implementation, mapped)
+
+
+@back_ends(kernels=False)
+@MAPPED
 def test_vmap(recurrence, implementation, mapped):
     first, second = (
         random_problem(

@@ -47,6 +47,10 @@ class _Program:
     tree: Any
     shapes: tuple[tuple[int, ...], ...]
 
+    def __hash__(self) -> int:
+        """jax-triton names its dumps by this, and a tree's own hash leaves out its static fields."""
+        return hash(repr(self))
+
 
 @values.builtin
 def _stage(name: str, program: _Program, index: Any, arrays: tuple, *arguments: Any) -> tuple:
