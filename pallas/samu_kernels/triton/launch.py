@@ -48,7 +48,7 @@ class _Program:
     shapes: tuple[tuple[int, ...], ...]
 
     def __hash__(self) -> int:
-        """jax-triton names its dumps by this, and a tree's own hash leaves out its static fields."""
+        """jax-triton names its dumps by this, and a tree's hash leaves out its static fields."""
         return hash(repr(self))
 
 
