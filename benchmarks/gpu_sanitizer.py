@@ -21,33 +21,25 @@ from samu_jax.ops.checks import programs, workers
 
 _TOOLS = "memcheck", "racecheck", "synccheck"
 _CASES = [
-    [
-        (Workload("samu", "bfloat16", 2, 301, 80), Pallas(schedule="chunked")),
-        (Workload("samu", "bfloat16", 2, 77, 272), Pallas(schedule="serial", mode_tile=128)),
-    ],
-    [
-        (Workload("rglru", "bfloat16", 2, 301, 128), Pallas(schedule="chunked", mode_tile=64)),
-        (Workload("convolution", "bfloat16", 2, 301, 264), Pallas()),
-    ],
-    [
-        (Workload("mingru", "float32", 2, 301, 40), Pallas(schedule="chunked")),
-        (Workload("real", "float32", 2, 65, 136), Pallas(chunk=32, mode_tile=128)),
-    ],
-    [
-        (Workload("samu_cell", "bfloat16", 70, 1, 128, 2, 1280), Pallas(fused=True)),
-        (Workload("samu_cell", "bfloat16", 3, 70, 256, 1, 256), Pallas(fused=True)),
-        (Workload("rglru_cell", "bfloat16", 70, 1, 256, 2, 256), Pallas(fused=True)),
-    ],
+    (Workload("samu", "bfloat16", 2, 301, 80), Pallas(schedule="chunked")),
+    (Workload("samu", "bfloat16", 2, 77, 272), Pallas(schedule="serial", mode_tile=128)),
+    (Workload("rglru", "bfloat16", 2, 301, 128), Pallas(schedule="chunked", mode_tile=64)),
+    (Workload("convolution", "bfloat16", 2, 301, 264), Pallas()),
+    (Workload("mingru", "float32", 2, 301, 40), Pallas(schedule="chunked")),
+    (Workload("real", "float32", 2, 65, 136), Pallas(chunk=32, mode_tile=128)),
+    (Workload("samu_cell", "bfloat16", 70, 1, 128, 2, 1280), Pallas(fused=True)),
+    (Workload("samu_cell", "bfloat16", 3, 70, 256, 1, 256), Pallas(fused=True)),
+    (Workload("rglru_cell", "bfloat16", 70, 1, 256, 2, 256), Pallas(fused=True)),
 ]
 
 
 def launch_kernels(index: int) -> None:
-    for workload, backend in _CASES[index]:
-        make = functools.partial(programs.random_arguments, workload, True, extras=True)
-        with jax.default_device(jax.devices("cpu")[0]):
-            arguments = jax.device_get(jax.jit(make)(0))
-        program = functools.partial(programs.run, workload, not workload.is_cell, backend)
-        jax.block_until_ready(jax.jit(program)(arguments))
+    workload, backend = _CASES[index]
+    make = functools.partial(programs.random_arguments, workload, True, extras=True)
+    with jax.default_device(jax.devices("cpu")[0]):
+        arguments = jax.device_get(jax.jit(make)(0))
+    program = functools.partial(programs.run, workload, not workload.is_cell, backend)
+    jax.block_until_ready(jax.jit(program)(arguments))
 
 
 def sanitize(tool: str, index: int) -> bool:
@@ -57,7 +49,7 @@ def sanitize(tool: str, index: int) -> bool:
     command += [sys.executable, __file__, str(index)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     summary = done.stdout + done.stderr if done.returncode else done.stdout.splitlines()[-1]
-    print(tool, *(workload.op for workload, _ in _CASES[index]), summary[-3000:], flush=True)
+    print(tool, *_CASES[index][0][:5], summary[-3000:], flush=True)
     return done.returncode == 0
 
 

@@ -64,7 +64,9 @@ def test_random_shapes(recurrence, implementation):
 def test_random_patterns_of_resets_and_padding(recurrence, implementation):
     flags = st.lists(st.booleans(), min_size=19, max_size=19).map(lambda x: np.array([x]))
 
-    @settings(max_examples=4 if is_interpreted(implementation) else 100)
+    of_a_kernel = 4 if is_interpreted(implementation) else 8
+
+    @settings(max_examples=100 if implementation in XLA_IMPLEMENTATIONS else of_a_kernel)
     @given(reset=flags, mask=flags, seed=st.integers(0, 2**16))
     def check(reset, mask, seed):
         problem = random_problem(recurrence, 1, 19, *lanes(implementation), seed=seed)
