@@ -302,3 +302,22 @@ def test_a_distributed_job_chooses_alike_whatever_each_machine_holds(tmp_path):
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(last_line, "01")) == ["True xla"] * 2
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("op", ["samu", "rglru", "mingru", "real"])
+def test_the_check_reaches_every_tile_that_the_rule_can_pick(op):
+    from samu_kernels.backend import Scan, Variant
+
+    sample = first_use.sample_for(Workload(op, "bfloat16", 8, 2048, 1024))
+    (batch, time, width), parts = sample[2:5], 2 if op == "samu" else 1
+    shapes = (
+        (batch, time, 1, parts, width // parts),
+        (batch, time, 1, 1),
+        (batch, parts, width // parts),
+    )
+    tokens, controls, initial = (jax.ShapeDtypeStruct(shape, "bfloat16") for shape in shapes)
+    scan = Scan(Variant(op, True, True), (tokens,), controls, None, initial)
+    plans = [each.settings().plan(scan) for each in first_use.settings_to_check(Pallas(), sample)]
+    assert {plan.lane_tile for plan in plans} == {32, 64, 128}
+    assert {plan.chunks > 1 for plan in plans} == {False, True}

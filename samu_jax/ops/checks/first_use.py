@@ -35,12 +35,13 @@ class Verdict(NamedTuple):
 
 
 def sample_for(workload: Workload) -> Workload:
-    """A modest workload that runs the same kernels. Its sizes leave the last tiles partly empty."""
+    """A modest workload that runs the same kernels. Its last tile of time is partly empty."""
     op, dtype, groups = workload.op, workload.dtype, min(workload.groups, 2)
     if not workload.is_cell:
-        groups = groups if records.shares_controls(workload) else 80
-        # A smaller convolution would time little but its launches.
-        return Workload(op, dtype, 16 if op == "convolution" else 4, 1001, 640, groups)
+        groups = groups if records.shares_controls(workload) else 96
+        # At this width the three schedules take the three widths of tile. A smaller convolution
+        # would time little but its launches.
+        return Workload(op, dtype, 16 if op == "convolution" else 4, 1001, 768, groups)
     batch, time = (70, 1) if workload.time == 1 else (5, 21)
     return Workload(op, dtype, batch, time, 1024, 4 if op == "rglru_cell" else groups, 1024)
 
