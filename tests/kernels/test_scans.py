@@ -81,6 +81,7 @@ TILES_AND_BLOCKS = {
     "Triton's defaults": ("samu rglru", (1, 70, 64), BFLOAT16, triton("chunked", "aligned")),
     "Triton's whole sequences": ("samu real", (2, 16, 128, 2), {}, triton("serial", "aligned", chunk=0)),
     "Triton's partly empty tile": ("samu rglru", (1, 11, 72), FLAGS, triton("chunked", "ragged", chunk=8, run=4)),
+    "Triton's two runs of summaries": ("samu real", (1, 23, 32), {}, triton("chunked", "aligned", chunk=4, run=2)),
     "Triton's small groups": ("samu", (1, 11, 12, 3), FLAGS, triton("chunked", "narrow", chunk=8, run=4)),
 }
 # fmt: on
