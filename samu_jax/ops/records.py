@@ -24,7 +24,7 @@ from samu_jax.ops.backends.pallas import Pallas
 from samu_jax.ops.backends.triton import Triton
 from samu_jax.ops.backends.xla import Xla
 from samu_jax.ops.requests import Workload
-from samu_jax.paths import user_path
+from samu_jax.paths import cache_folder, user_path
 
 SHIPPED = Path(__file__).with_name("calibrated")
 
@@ -119,10 +119,9 @@ def can_calibrate() -> bool:
 
 def path() -> Path:
     """The user's record for this GPU, this JAX and these kernels. No other one is read."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "samu-jax")
     device = re.sub(r"\W+", "-", jax.devices()[0].device_kind)
     name = f"{device}_jax-{jax.__version__}_kernels-{_kernels_digest()}.json"
-    return user_path(os.environ.get("SAMU_CALIBRATION_DIR") or cache) / name
+    return user_path(os.environ.get("SAMU_CALIBRATION_DIR") or cache_folder()) / name
 
 
 @functools.cache

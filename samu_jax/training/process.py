@@ -4,11 +4,10 @@ import ctypes
 import importlib.util
 import os
 import platform
-from pathlib import Path
 
 import jax
 
-from samu_jax.paths import user_path
+from samu_jax.paths import cache_folder, user_path
 
 _CACHE_BYTES = 2**30
 CACHE_OPTIONS = {  # JAX's default, and ours
@@ -25,7 +24,7 @@ def keep_compiled_programs(workdir: str | None) -> None:
     # Only process 0 would write, and a GPU's autotuner waits for processes that skip compiling.
     if not jax.config.jax_enable_compilation_cache or jax.distributed.is_initialized():
         return
-    folder = user_path(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "samu-jax", "compiled"))
+    folder = cache_folder() / "compiled"
     # The cache holds machine code, and a run folder may have come from anyone.
     if not folder.is_absolute() or (
         workdir and folder.resolve().is_relative_to(user_path(workdir).resolve())
