@@ -63,6 +63,9 @@ class Learner(Protocol):
         """The result of the run, and the only use of test data."""
         ...
 
+    def close(self) -> None:
+        """Lets go of whatever it holds, such as simulators, however the run ended."""
+
 
 class SavedRun(NamedTuple):
     """A run folder, open for evaluation."""

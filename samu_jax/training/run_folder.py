@@ -1,4 +1,4 @@
-"""A run's folder: its config, its record and its result. docs/configs.md gives the format."""
+"""A run's folder: its config, its record and its result. docs/run-folder.md has the format."""
 
 import contextlib
 import datetime

@@ -27,7 +27,7 @@ _LONGEST = 2**20
 
 
 def memory_config() -> ConfigDict:
-    """Returns the defaults for the memory tasks; docs/configs.md explains them."""
+    """Returns the defaults for the memory tasks; docs/language.md explains them."""
     return locked(
         task="memory",
         seed=0,

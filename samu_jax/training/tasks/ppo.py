@@ -34,7 +34,7 @@ _PROFILED_SHAPE = 16, 512  # Environments, and steps in each
 
 
 def ppo_config() -> ConfigDict:
-    """Returns the defaults for reinforcement learning; docs/configs.md explains them."""
+    """Returns the defaults for reinforcement learning; docs/ppo.md explains them."""
     return locked(
         task="ppo",
         seed=0,

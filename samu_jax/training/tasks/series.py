@@ -34,7 +34,7 @@ from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
 
 
 def series_config() -> ConfigDict:
-    """Returns the defaults for classification and regression; docs/configs.md explains them."""
+    """Returns the defaults for classification and regression; docs/series.md explains them."""
     return locked(
         task="series",
         seed=0,

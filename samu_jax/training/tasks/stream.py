@@ -26,7 +26,7 @@ _SCORED_STREAMS, _SCORED_PERIODS = 128, 9
 
 
 def stream_config() -> ConfigDict:
-    """Returns the defaults for delayed recall; docs/configs.md explains them."""
+    """Returns the defaults for delayed recall; docs/stream.md explains them."""
     return locked(
         task="stream",
         seed=0,

@@ -31,7 +31,7 @@ _MOST_VALIDATED = 2**18
 
 
 def text_config() -> ConfigDict:
-    """Returns the defaults for a language model; docs/configs.md explains them."""
+    """Returns the defaults for a language model; docs/language.md explains them."""
     return locked(
         task="text",
         seed=0,
