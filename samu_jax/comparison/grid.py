@@ -61,6 +61,7 @@ class Grid:
             except UserError as error:
                 raise UserError(f"--cells has {run.config.model.cell}, but {error}") from error
         first = task.learner(runs[0].config, config.steps)
+        first.close()
         if "test" not in first.splits:
             raise UserError("a comparison needs test data: set data.test or data.test_fraction")
         if self.tuned_cells and "validation" not in first.splits:

@@ -66,7 +66,11 @@ class Run(NamedTuple):
     def cost(self) -> Cost:
         """The time is that of a median update, times the number of updates."""
         config = self.config
-        task = checked_task(config).learner(config, config.steps)
+        with contextlib.closing(checked_task(config).learner(config, config.steps)) as task:
+            return self._cost_of(task)
+
+    def _cost_of(self, task: learner.Learner) -> Cost:
+        config = self.config
         spread = spread_for(task)
         state = spread.everywhere(jax.jit(task.initial_state)(learner.seed_of(config)))
         seconds = []

@@ -46,13 +46,14 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
         if workdir and devices.is_leader():
             horizon = RunFolder(workdir).horizon_for(config)
     horizon = int(devices.from_leader(horizon))
-    with devices.all_or_none():
-        learner = task.learner(config, horizon)
-        spread = spread_for(learner)
-    devices.check_same([settings, learner.metadata()["fingerprints"]])
-    scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
 
     with contextlib.ExitStack() as stack:
+        with devices.all_or_none():
+            learner = stack.enter_context(contextlib.closing(task.learner(config, horizon)))
+            spread = spread_for(learner)
+        devices.check_same([settings, learner.metadata()["fingerprints"]])
+        scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
+
         journal, start, state = None, 0, None
         with devices.all_or_none():
             if devices.is_leader():

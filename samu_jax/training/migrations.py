@@ -2,6 +2,11 @@
 
 from typing import Any
 
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+# By task and dotted key
+_ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {}
+
 
 def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
     """Format 2 added tables, a test split and the convolutional encoder to the task "series"."""
@@ -19,3 +24,9 @@ def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
     )
     model = dict(stride=0, most_tokens=128)
     return config | {"data": data | config["data"], "model": model | config["model"]}
+
+
+def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
+    """Gives each setting that format 3 added the value under which the run was made."""
+    added = _ADDED_IN_FORMAT_3.get(config["task"], {})
+    return unflatten_dict(added | flatten_dict(config, sep="."), sep=".")

@@ -18,7 +18,7 @@ from samu_jax.paths import user_path
 from samu_jax.training import migrations
 from samu_jax.training.config import settings_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -79,8 +79,10 @@ class RunFolder:
 
     def config(self) -> ConfigDict:
         stored = read_json(self._config)
-        if self.record()["format_version"] == 1:
+        if (version := self.record()["format_version"]) < 2:
             stored = migrations.from_format_1(stored)
+        if version < 3:
+            stored = migrations.from_format_2(stored)
         return ConfigDict(stored)
 
     def record(self) -> dict[str, Any]:
