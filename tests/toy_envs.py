@@ -1,6 +1,7 @@
 """Environments whose every step can be worked out by hand, in both forms."""
 
 import itertools
+from typing import ClassVar
 
 import gymnasium
 import jax
@@ -74,3 +75,66 @@ for _name, _settings in {
     "Unseeded": {"space": gymnasium.spaces.Box(*_BOUNDS), "unseeded": True},
 }.items():
     gymnasium.register(f"Echo{_name}-v0", Echo, kwargs=_settings, disable_env_checker=True)
+
+
+class Doors(gymnasium.Env):
+    """`info` says which two doors are open. They pay their number, and a shut one costs 100."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Box(-1, 1, (2,)),
+        gymnasium.spaces.Discrete(4),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._look()
+
+    def step(self, action):
+        reward = float(action) if self.is_open[action] else -100.0
+        observation, info = self._look()
+        return observation, reward, False, False, info
+
+    def _look(self):
+        self.is_open = self.np_random.permutation(np.int8([1, 1, 0, 0]))
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32), {"action_mask": self.is_open}
+
+
+gymnasium.register("Doors-v0", Doors, max_episode_steps=11)
+
+
+class Simulator(gymnasium.Env):
+    """Keeps a list of its copies, and each of them the actions that it got."""
+
+    observation_space, action_space = (gymnasium.spaces.Box(-1, 1, (n,)) for n in (2, 1))
+    made: ClassVar[list] = []
+
+    def __init__(self, length=None):
+        self.number, self.length, self.closings, self.taken = len(self.made), length, 0, []
+        self.made.append(self)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.look(), {}
+
+    def step(self, action):
+        self.age += 1
+        self.taken.append(action)
+        return self.look(), self.pay(), self.age == self.length, False, {}
+
+    def close(self):
+        self.closings += 1
+
+    def look(self):
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32)
+
+    def pay(self):
+        return 1.0
+
+
+def register(entry_point, max_episode_steps=5, **options):
+    """Returns a new `env.name`, and forgets the simulators made so far."""
+    name = f"Toy{next(_CALLS)}-v0"
+    gymnasium.register(name, entry_point, max_episode_steps=max_episode_steps, **options)
+    Simulator.made.clear()
+    return f"gymnasium:{name}"

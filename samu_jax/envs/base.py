@@ -26,8 +26,8 @@ class Discrete:
         return math.prod(self.shape)
 
     def from_policy(self, action: Any) -> Any:
-        """From the policy's flat vector of choices, the environment's action."""
-        return action.reshape(self.shape)
+        """From the policy's flat vectors of choices, the environment's actions."""
+        return action.reshape(action.shape[:-1] + self.shape)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,12 +45,13 @@ class Box:
 
     def from_policy(self, action: Any) -> Any:
         """Stretches the policy's -1 to 1 over each finite range, and clips to the bounds."""
-        low, high = (np.asarray(bound, np.float32) for bound in (self.low, self.high))
+        with np.errstate(over="ignore"):
+            low, high = (np.asarray(bound).astype(np.float32) for bound in (self.low, self.high))
         # Some libraries write the largest float for no bound.
         is_finite = np.maximum(abs(low), abs(high)) < 1e30
         start, end = np.where(is_finite, low, -1), np.where(is_finite, high, 1)
-        stretched = action.reshape(self.shape) * ((end - start) / 2) + (end + start) / 2
-        return stretched.clip(low, high)
+        action = action.reshape(action.shape[:-1] + tuple(self.shape))
+        return (action * ((end - start) / 2) + (end + start) / 2).clip(low, high)
 
 
 Actions = Discrete | Box

@@ -1,6 +1,7 @@
 """Many episodes side by side, each of which restarts in the step that ends it."""
 
 import numbers
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,8 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from samu_jax.envs.base import Actions, Box, Environment, Transition
+from samu_jax.envs.observations import Numbers, Observations
 from samu_jax.errors import UserError
 from samu_jax.ops.arguments import select
+
+LONGEST_LIMIT = 2**31 - 1  # Steps are counted in int32.
 
 
 class Outcome(NamedTuple):
@@ -36,15 +40,16 @@ class Episodes(NamedTuple):
 
     def outcome(self, transition: Transition, time_limit: int) -> Outcome:
         observation, reward, terminated, truncated = transition
-        truncated = (truncated | (self.age + 1 >= time_limit)) & ~terminated
+        truncated = (truncated | (self.age + 1 >= min(time_limit, LONGEST_LIMIT))) & ~terminated
         return Outcome(reward, terminated, truncated, observation, self.earned + reward)
 
 
 class Batch(Protocol):
     """An environment, many times over."""
 
+    name: str
     actions: Actions
-    observation_size: int
+    observations: Observations
     is_pure: bool  # Whether `step` can be compiled
 
     def start(self, keys: Array) -> Episodes:
@@ -57,6 +62,14 @@ class Batch(Protocol):
 
     def step(self, episodes: Episodes, actions: Array) -> tuple[Episodes, Outcome]:
         """Takes the policy's action in each episode."""
+        ...
+
+    def native_actions(self, chosen: Any, xp: ModuleType) -> Any:
+        """From the policy's flat vectors, the actions that the environment itself takes."""
+        ...
+
+    def close(self) -> None:
+        """Closes any simulators."""
         ...
 
 
@@ -75,7 +88,8 @@ class PureBatch:
     is_pure = True
 
     def __init__(self, environment: Environment, time_limit: int | None = None) -> None:
-        name, limit = type(environment).__name__, getattr(environment, "time_limit", None)
+        self.name = name = getattr(environment, "name", type(environment).__name__)
+        limit = getattr(environment, "time_limit", None)
         if not isinstance(getattr(environment, "actions", None), Actions):
             raise UserError(
                 f"{name}.actions must be a samu_jax.envs.Discrete or a samu_jax.envs.Box"
@@ -84,7 +98,8 @@ class PureBatch:
             raise UserError(f"{name}.time_limit is {limit}, but must be a positive whole number")
         self._environment, self.actions = environment, environment.actions
         self._time_limit = time_limit or environment.time_limit
-        self._like, self.observation_size = _settled_state(environment)
+        self._like, observation = _settled_state(environment)
+        self.observations = Observations(jax.tree.map(lambda x: Numbers(x.shape), observation))
 
     def start(self, keys: Array) -> Episodes:
         return _for_each(self._start)(jax.random.key_data(keys))
@@ -101,6 +116,12 @@ class PureBatch:
 
         return lax.cond(outcome.is_over.any(), restarted, lambda: episodes), outcome
 
+    def native_actions(self, chosen: Any, xp: ModuleType) -> Any:
+        return self.actions.from_policy(chosen)
+
+    def close(self) -> None:
+        pass
+
     def _start(self, key_data: Array) -> Episodes:
         key, reset_key = jax.random.split(jax.random.wrap_key_data(key_data))
         state, observation = self._environment.reset(reset_key)
@@ -110,6 +131,8 @@ class PureBatch:
     def _step(self, episode: Episodes, action: Array) -> tuple[Episodes, Outcome]:
         key_data, stored = episode.inner
         key, step_key = jax.random.split(jax.random.wrap_key_data(key_data))
+        # A compiled rollout runs to its end before a fault is raised, and NaN must not get in.
+        action = jnp.where(jnp.isfinite(action), action, 0)
         state, (observation, reward, terminated, truncated) = self._environment.step(
             step_key, _from_stored(stored, self._like), self.actions.from_policy(action)
         )
@@ -126,8 +149,8 @@ def _is_key(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _settled_state(environment: Environment) -> tuple[Any, int]:
-    """The state's shapes and dtypes, and the observation's size.
+def _settled_state(environment: Environment) -> tuple[Any, Any]:
+    """The shapes and dtypes of the state and of the first observation.
 
     A state that starts as the integer 0 may hold a float a few steps later, so each leaf gets the
     widest dtype that it ever has.
@@ -146,8 +169,8 @@ def _settled_state(environment: Environment) -> tuple[Any, int]:
         dtype = old.dtype if _is_key(old) else jnp.result_type(old, new)
         return jax.ShapeDtypeStruct(old.shape, dtype)
 
-    state, observation = jax.eval_shape(environment.reset, key)
-    first = layout(state, observation)
+    state, first_observation = jax.eval_shape(environment.reset, key)
+    first = layout(state, first_observation)
     while True:
         after, observation = jax.eval_shape(step, key, state)
         if (later := layout(after, observation)) != first:
@@ -157,7 +180,7 @@ def _settled_state(environment: Environment) -> tuple[Any, int]:
             )
         state, before = jax.tree.map(widest, state, after), state
         if jax.tree.leaves(state) == jax.tree.leaves(before):
-            return state, first[1]
+            return state, first_observation
 
 
 def _as_stored(state: Any, like: Any) -> list[Array]:

@@ -22,7 +22,7 @@ def _deal(key: Array, left: Array) -> tuple[Array, Array]:
     return left - jax.nn.one_hot(suit, _SUITS, dtype=left.dtype), suit
 
 
-class _CardGame(Environment):
+class CardGame(Environment):
     """A right answer earns what a wrong one loses, so that a return is between -1 and 1."""
 
     actions = Discrete(_SUITS)
@@ -47,14 +47,14 @@ class _CardGame(Environment):
         return Table(left, self._keep(state.kept, suit)), transition
 
 
-class RepeatPrevious(_CardGame):
+class RepeatPrevious(CardGame):
     """Name the suit of the card `delay` steps before the one now shown."""
 
     def __init__(self, decks: int, delay: int) -> None:
         super().__init__(decks, delay + 1)
 
 
-class RepeatFirst(_CardGame):
+class RepeatFirst(CardGame):
     """Name the suit of the episode's first card."""
 
     def __init__(self, decks: int) -> None:

@@ -5,19 +5,22 @@ simulator can't be saved without a pickle. Each episode is kept as its seed and 
 instead, and a resume plays it again.
 """
 
+import contextlib
 import functools
 import logging
+import sys
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 from jax import Array
 
-from samu_jax.envs.base import Actions, Box, Discrete, Transition
+from samu_jax.envs.base import Box, Transition
 from samu_jax.envs.batch import Episodes, Outcome
+from samu_jax.envs.gymnasium_spaces import actions_of, into_space, observations_of
 from samu_jax.errors import UserError
 
 _LONGEST_BY_DEFAULT = 10_000  # For an environment with no limit, where evaluation might never end
@@ -25,21 +28,6 @@ _LONGEST_BY_DEFAULT = 10_000  # For an environment with no limit, where evaluati
 _logger = logging.getLogger(__name__)
 
 Index = tuple[int, ...]
-
-
-def _actions_of(space: spaces.Space, name: str) -> Actions:
-    if isinstance(space, spaces.Discrete):
-        return Discrete(int(space.n))
-    if isinstance(space, spaces.MultiDiscrete):
-        return Discrete(tuple(space.nvec.ravel().tolist()))
-    if isinstance(space, spaces.MultiBinary):
-        return Discrete((2,) * spaces.flatdim(space))
-    if isinstance(space, spaces.Box):
-        return Box(space.low, space.high, space.shape)
-    raise UserError(
-        f"the actions of {name} are {space}, but must be Discrete, MultiDiscrete, MultiBinary or "
-        "a Box"
-    )
 
 
 @functools.cache
@@ -52,36 +40,55 @@ def _warn_of_no_limit(name: str) -> None:
     )
 
 
+def _time_limits(simulator: gymnasium.Env) -> list[gymnasium.wrappers.TimeLimit]:
+    """The outermost first."""
+    if not isinstance(simulator, gymnasium.Wrapper):
+        return []
+    own = [simulator] if isinstance(simulator, gymnasium.wrappers.TimeLimit) else []
+    return own + _time_limits(simulator.env)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _with_room(record: np.ndarray, steps: int) -> np.ndarray:
+    """The record of actions, cut or padded to the first power of two above `steps`."""
+    length = 1 << steps.bit_length()
+    if record.shape[2] == length:
+        return record
+    kept = record[:, :, :length]
+    return np.pad(kept, [(0, 0), (0, 0), (0, length - kept.shape[2]), (0, 0)])
+
+
 class GymnasiumBatch:
     is_pure = False
 
     def __init__(self, name: str, time_limit: int | None = None) -> None:
-        try:
-            first = gymnasium.make(name, max_episode_steps=time_limit)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise UserError(f"Gymnasium: {' '.join(str(error).split())}") from error
-        assert first.spec is not None
-        self._spec = first.spec
-        self._simulators: dict[Index, gymnasium.Env] = {(0, 0): first}
-        self._time_limit = first.spec.max_episode_steps or _LONGEST_BY_DEFAULT
-        if first.spec.max_episode_steps is None:
-            _warn_of_no_limit(name)
-        self._action_space: Any = first.action_space
-        self._observation_space = first.observation_space
-        if not self._observation_space.is_np_flattenable:
-            raise UserError(f"the observations of {name} have no fixed size")
-        self.actions = _actions_of(first.action_space, name)
-        self.observation_size = spaces.flatdim(self._observation_space)
+        self.name, self._given_limit = name, time_limit
+        self._simulators: dict[Index, gymnasium.Env] = {}
         self._live: Episodes | None = None
+        self._closing = contextlib.ExitStack()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            first = self._simulators[0, 0] = self._make()
+            self._action_space = first.action_space
+            self.actions = actions_of(first.action_space, name)
+            self.observations = observations_of(first.observation_space, name)
+            declared = next((limit._max_episode_steps for limit in _time_limits(first)), None)
+            self._time_limit = time_limit or declared or _LONGEST_BY_DEFAULT
+            if declared is None:
+                _warn_of_no_limit(name)
+            on_failure.pop_all()
 
     def start(self, keys: Array) -> Episodes:
         dtype = jnp.float32 if isinstance(self.actions, Box) else jnp.int32
         inner = {
             "key": jax.random.key_data(keys),
             "finished": jnp.zeros(keys.shape, jnp.int32),
-            "actions": jnp.zeros((*keys.shape, self._time_limit, self.actions.size), dtype),
+            "actions": jnp.zeros((*keys.shape, 0, self.actions.size), dtype),  # It grows.
         }
-        observation = jnp.zeros((*keys.shape, self.observation_size), jnp.float32)
+        observation = jnp.zeros((*keys.shape, self.observations.size), jnp.float32)
         zeros = jnp.zeros(keys.shape, jnp.int32)
         return Episodes(inner, observation, zeros, zeros.astype(jnp.float32))
 
@@ -95,7 +102,7 @@ class GymnasiumBatch:
         if lost:
             _logger.warning(
                 "%s does not repeat itself from a seed, so %d episodes start anew.",
-                self._spec.id,
+                self.name,
                 len(lost),
             )
         return live
@@ -103,22 +110,58 @@ class GymnasiumBatch:
     def step(self, episodes: Episodes, actions: Array) -> tuple[Episodes, Outcome]:
         """It overwrites the record of actions, so `episodes` must be the latest."""
         chosen, shape, results = np.asarray(actions), episodes.age.shape, []
+        record = _with_room(episodes.inner["actions"], int(episodes.age.max()))
+        native = self.native_actions(chosen, np)
         for index in np.ndindex(shape):
-            episodes.inner["actions"][index][episodes.age[index]] = chosen[index]
-            results.append(self._act(index, chosen[index]))
+            record[index][episodes.age[index]] = chosen[index]
+            results.append(self._act(index, native[index]))
         columns = (np.array(column) for column in zip(*results, strict=True))
         transition = Transition(*(x.reshape(*shape, *x.shape[1:]) for x in columns))
         outcome = episodes.outcome(transition, self._time_limit)
 
         observation, earned = outcome.final_observation.copy(), outcome.earned.copy()
-        self._live = Episodes(episodes.inner, observation, episodes.age + 1, earned)
+        inner = episodes.inner | {"actions": record}
+        self._live = Episodes(inner, observation, episodes.age + 1, earned)
         for place in np.argwhere(outcome.is_over).tolist():
             self._restart(self._live, tuple(place))
         return self._live, outcome
 
+    def native_actions(self, chosen: Any, xp: ModuleType) -> Any:
+        action = self.actions.from_policy(chosen)
+        return into_space(self._action_space, action, chosen.shape[:-1], xp)
+
+    def close(self) -> None:
+        """Closes every simulator, even if one of them raises."""
+        self._simulators, self._live = {}, None
+        self._closing.close()
+
+    def _make(self) -> gymnasium.Env:
+        """By its ID, since a copy made from another's spec may lose its wrappers' settings."""
+        try:
+            simulator = gymnasium.make(self.name, max_episode_steps=self._given_limit)
+        except Exception as error:  # The constructor is the user's own code.
+            cause = f"{type(error).__name__}: {_one_line(error)}"
+            raise UserError(f"gymnasium.make({self.name!r}) failed: {cause}") from error
+        self._closing.callback(simulator.close)
+        # `make` replaces the registered limit, but not one that an entry point or a wrapper adds.
+        for limit in _time_limits(simulator):
+            if self._given_limit not in (None, limit._max_episode_steps):
+                limit._max_episode_steps = sys.maxsize
+        return simulator
+
+    def _simulator(self, index: Index) -> gymnasium.Env:
+        if index not in self._simulators:
+            copy = self._make()
+            size = observations_of(copy.observation_space, self.name).size
+            if copy.action_space != self._action_space or size != self.observations.size:
+                raise UserError(f"the copies of {self.name} must have the same spaces, but differ")
+            self._simulators[index] = copy
+        return self._simulators[index]
+
     def _restart(self, episodes: Episodes, index: Index) -> None:
         episodes.inner["finished"][index] += 1
         episodes.age[index] = episodes.earned[index] = 0
+        episodes.inner["actions"][index] = 0
         episodes.observation[index] = self._reset(episodes, index)
 
     def _replay(self, episodes: Episodes, index: Index) -> bool:
@@ -126,28 +169,33 @@ class GymnasiumBatch:
         observation = self._reset(episodes, index)
         if episodes.age[index] == 0:
             episodes.observation[index] = observation
-        for action in episodes.inner["actions"][index][: episodes.age[index]]:
+        taken = episodes.inner["actions"][index][: episodes.age[index]]
+        for action in self.native_actions(taken, np):
             observation, _, terminated, truncated = self._act(index, action)
             if terminated or truncated:
                 return False
-        return np.array_equal(observation, episodes.observation[index])
+        return np.array_equal(observation, episodes.observation[index], equal_nan=True)
 
     def _reset(self, episodes: Episodes, index: Index) -> np.ndarray:
-        if index not in self._simulators:
-            self._simulators[index] = gymnasium.make(self._spec)
         entropy = [*episodes.inner["key"][index], episodes.inner["finished"][index]]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
-        return self._flat(self._simulators[index].reset(seed=seed)[0])
+        return self._flat(self._simulator(index).reset(seed=seed)[0])
 
-    def _act(self, index: Index, chosen: np.ndarray) -> Transition:
-        space = self._action_space
-        action = self.actions.from_policy(chosen).reshape(space.shape) + getattr(space, "start", 0)
-        if np.issubdtype(space.dtype, np.integer):
-            action = action.round()
-        action = int(action) if isinstance(space, spaces.Discrete) else action.astype(space.dtype)
+    def _act(self, index: Index, action: Any) -> Transition:
+        is_discrete = isinstance(self._action_space, gymnasium.spaces.Discrete)
+        action = int(action) if is_discrete else np.array(action)
         observation, reward, terminated, truncated, _ = self._simulators[index].step(action)
-        reward = np.float32(np.asarray(reward).item())
+        try:
+            reward = np.float32(float(np.asarray(reward).item()))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"a reward of {self.name} is not one number: {error}") from error
         return Transition(self._flat(observation), reward, bool(terminated), bool(truncated))
 
     def _flat(self, observation: Any) -> np.ndarray:
-        return np.array(spaces.flatten(self._observation_space, observation), np.float32)
+        try:
+            return self.observations.flatten(observation)
+        except ValueError as error:
+            cause = _one_line(error)
+            raise UserError(
+                f"an observation of {self.name} is not in its space: {cause}"
+            ) from error

@@ -9,6 +9,7 @@ from gymnax.environments import spaces
 from jax import Array
 
 from samu_jax.envs.base import Box, Discrete, Environment, Transition
+from samu_jax.envs.batch import LONGEST_LIMIT
 from samu_jax.errors import UserError
 
 
@@ -18,11 +19,12 @@ class Gymnax(Environment):
     def __init__(self, name: str, time_limit: int | None = None) -> None:
         if name not in gymnax.registered_envs:
             raise UserError(f"gymnax has no {name!r}; it has {', '.join(gymnax.registered_envs)}")
+        self.name = name
         self._env, self._params = gymnax.make(name)
         if not hasattr(self._env, "is_truncated"):
             raise UserError("gymnax 1.1 or later is needed to tell a time limit from an ending")
         if time_limit:
-            self._params = self._params.replace(max_steps_in_episode=time_limit)
+            self._params = self._params.replace(max_steps_in_episode=min(time_limit, LONGEST_LIMIT))
         self.time_limit = int(self._params.max_steps_in_episode)
         self._observations = self._env.observation_space(self._params)
 
@@ -32,7 +34,8 @@ class Gymnax(Environment):
         elif isinstance(space, spaces.Box):
             self.actions = Box(np.asarray(space.low), np.asarray(space.high), tuple(space.shape))
         else:
-            raise UserError(f"the actions of {name} are {space}, but must be Discrete or a Box")
+            kind = type(space).__name__
+            raise UserError(f"the actions of {name} are {kind}, but must be Discrete or a Box")
 
     def reset(self, key: Array) -> tuple[Any, Any]:
         observation, state = self._env.reset_env(key, self._params)

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from samu_jax.envs.base import Environment
 from samu_jax.envs.batch import Batch, PureBatch
-from samu_jax.envs.cards import RepeatFirst, RepeatPrevious
+from samu_jax.envs.cards import CardGame, RepeatFirst, RepeatPrevious
 from samu_jax.envs.control import StatelessCartPole, StatelessPendulum
 from samu_jax.errors import UserError
 
@@ -24,7 +24,7 @@ ENVIRONMENTS: dict[str, list[Callable[[], Environment]]] = {
 
 
 def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = None) -> Batch:
-    """Returns a `Batch` of the named environment.
+    """Returns a `Batch` of the named environment, which its caller must close.
 
     Args:
         name: A built-in one; `gymnax:ID` or `gymnasium:ID`, with `module:` ahead of an ID that
@@ -32,9 +32,7 @@ def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = Non
         difficulty: For a built-in one.
         time_limit: In place of the environment's own.
     """
-    if difficulty.lower() not in DIFFICULTIES:
-        raise UserError(f"the difficulty {difficulty!r} is not one of {', '.join(DIFFICULTIES)}")
-    level = DIFFICULTIES.index(difficulty.lower())
+    level = _level(difficulty)
     if name in ENVIRONMENTS:
         return PureBatch(ENVIRONMENTS[name][level](), time_limit)
 
@@ -61,6 +59,20 @@ def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = Non
     except TypeError as error:
         raise UserError(f"{name} must be complete, and need no arguments: {error}") from error
     return PureBatch(environment, time_limit)
+
+
+def most_steps(name: str, difficulty: str) -> int | None:
+    """The steps after which a built-in environment always ends, whatever its time limit is."""
+    if name not in ENVIRONMENTS:
+        return None
+    environment = ENVIRONMENTS[name][_level(difficulty)]()
+    return environment.time_limit if isinstance(environment, CardGame) else None
+
+
+def _level(difficulty: str) -> int:
+    if difficulty.lower() not in DIFFICULTIES:
+        raise UserError(f"the difficulty {difficulty!r} is not one of {', '.join(DIFFICULTIES)}")
+    return DIFFICULTIES.index(difficulty.lower())
 
 
 def split_name(name: str) -> tuple[str, str, str]:

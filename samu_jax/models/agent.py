@@ -12,7 +12,7 @@ from samu_jax.cells import RNN
 from samu_jax.cells.base import Carry
 from samu_jax.envs.base import Actions, Discrete
 from samu_jax.models import products
-from samu_jax.models.policies import Categorical, Gaussian, Policy
+from samu_jax.models.policies import Categorical, Distribution, Gaussian
 from samu_jax.models.registry import CellSpec
 
 _NEARLY_UNIFORM = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
@@ -54,7 +54,7 @@ class Agent(nn.Module):
         carry: Carry,
         observations: Float[Array, "batch time observation"],
         reset: Bool[Array, "batch time"] | None = None,
-    ) -> tuple[Carry, Policy, Float[Array, "batch time"]]:
+    ) -> tuple[Carry, Distribution, Float[Array, "batch time"]]:
         def layer(x: Array, name: str) -> Array:
             return jnp.tanh(products.dense(self.width, self.spec.dtype, name)(x))
 
@@ -70,7 +70,7 @@ class Agent(nn.Module):
         value = nn.Dense(1, dtype=jnp.float32, name="value")(layer(y, "critic"))
         return carry, self._policy(layer(y, "actor")), value[..., 0]
 
-    def _policy(self, x: Array) -> Policy:
+    def _policy(self, x: Array) -> Distribution:
         def head(size: int) -> Array:
             return nn.Dense(size, dtype=jnp.float32, kernel_init=_NEARLY_UNIFORM, name="policy")(x)
 

@@ -51,4 +51,4 @@ class Gaussian(NamedTuple):
         return (self.log_scale + 0.5 * math.log(2 * math.pi * math.e)).sum(axis=-1)
 
 
-Policy = Categorical | Gaussian
+Distribution = Categorical | Gaussian

@@ -43,7 +43,7 @@ class Checkpoints:
         self._read(step, state)
 
     def restore(self, step: int, shapes: State) -> State:
-        """Returns those parts of the state that `shapes` has."""
+        """Returns those parts of the state that `shapes` has. An empty axis may have grown."""
         return jax.device_put(self._read(step, shapes))
 
     def _read(self, step: int, shapes: State) -> State:
@@ -57,7 +57,7 @@ class Checkpoints:
                     f"the checkpoint {folder} is damaged, or is not of the model in config.json. "
                     "Move it away to use the one before it"
                 ) from error
-        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, like):
+        if not jax.tree.all(jax.tree.map(_fits, state, like)):
             raise UserError(f"the checkpoint {folder} is not of the model in config.json")
         return state
 
@@ -87,6 +87,11 @@ def read_latest(folder: Path, shapes: State) -> tuple[int, State]:
     if folder.is_dir() and (step := checkpoints.latest_step()) is not None:
         return step, checkpoints.restore(step, shapes)
     raise UserError(f"{folder} has no checkpoint yet")
+
+
+def _fits(stored: np.ndarray, like: np.ndarray) -> bool:
+    axes = zip(np.shape(stored), like.shape, strict=True)
+    return np.ndim(stored) == like.ndim and all(size in (0, found) for found, size in axes)
 
 
 @contextlib.contextmanager

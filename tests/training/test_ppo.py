@@ -15,7 +15,7 @@ from samu_jax.models import CELLS
 from samu_jax.models.policies import Categorical, Gaussian
 from samu_jax.training.rl import objective
 from samu_jax.training.rl.moments import Moments
-from samu_jax.training.rl.player import Mind
+from samu_jax.training.rl.player import PolicyState
 from samu_jax.training.tasks.ppo import PPOLearner
 
 
@@ -40,13 +40,15 @@ def rollouts(count, **settings):
 
 def replayed(learner, state, rollout):
     """The probability ratios, in a shuffled minibatch of everything."""
-    improver = learner.improver
-    items = rollout.reward.size if improver.agent.real_time else rollout.reward.shape[1]
+    ppo_update = learner.ppo_update
+    items = rollout.reward.size if ppo_update.agent.real_time else rollout.reward.shape[1]
 
     @jax.jit
     def ratios(state, rollout, picks):
-        carry, past = improver.minibatch(improver.digest(state, rollout)[1], rollout.carries, picks)
-        policy = improver.agent.apply({"params": state["params"]}, carry, *past[:2])[1]
+        carry, past = ppo_update.minibatch(
+            ppo_update.advantages(state, rollout)[1], rollout.carries, picks
+        )
+        policy = ppo_update.agent.apply({"params": state["params"]}, carry, *past[:2])[1]
         return jax.numpy.exp(policy.log_probability(past.action) - past.log_probability)
 
     return ratios(state, rollout, np.random.default_rng(0).permutation(items))
@@ -158,8 +160,8 @@ def test_running_moments_are_those_of_all_the_values():
 def test_evaluation_does_not_favour_short_episodes():
     learner = PPOLearner(tiny_ppo(env__name="toy_envs:Lottery", model__cell="none"), 4)
     state = jax.jit(learner.initial_state)(0)
-    mind, keys = Mind(state["params"], state["observations"]), jax.random.key(0)[None]
-    returns = learner.player.play(mind, keys, 1000, greedy=False)
+    policy, keys = PolicyState(state["params"], state["observations"]), jax.random.key(0)[None]
+    returns = learner.player.play(policy, keys, 1000, greedy=False)
     assert set(returns.ravel()) == {1, 40}
     assert returns.mean() == pytest.approx(20.5, abs=2)
 
@@ -224,6 +226,8 @@ def test_a_seed_trains_the_same_alone_and_among_others(tmp_path):
         (dict(credit="rtrl"), "'backprop' or 'real_time'"),
         (dict(env__observation_mask="1,0,1"), "observation's 2 entries"),
         (dict(env__observation_mask="0,0"), "show some"),
+        (dict(env__difficulty="hard"), "only the built-in environments have a difficulty"),
+        (dict(env__name="repeat_first", env__time_limit=52), "runs out of cards after 51 steps"),
         (dict(ppo__discount=1.5), "from 0 to 1"),
     ],
 )

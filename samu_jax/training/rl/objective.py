@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from ml_collections import ConfigDict
 
-from samu_jax.models.policies import Policy
+from samu_jax.models.policies import Distribution
 from samu_jax.training.learner import Metrics
 
 
@@ -59,7 +59,7 @@ def discounted_so_far(
 
 
 def clipped_loss(
-    policy: Policy, value: Array, past: Experience, settings: ConfigDict
+    policy: Distribution, value: Array, past: Experience, settings: ConfigDict
 ) -> tuple[Array, Metrics]:
     log_ratio = policy.log_probability(past.action) - past.log_probability
     ratio = jnp.exp(log_ratio)

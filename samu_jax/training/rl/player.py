@@ -12,12 +12,13 @@ from jax import Array, lax
 from samu_jax.cells.base import Carry
 from samu_jax.envs import Batch, Episodes, Outcome
 from samu_jax.models import Agent
+from samu_jax.training.rl.faults import Faults, is_not_finite
 from samu_jax.training.rl.moments import Moments
 
 _STRETCH = 16  # The steps between looks at whether every episode has ended
 
 
-class Mind(NamedTuple):
+class PolicyState(NamedTuple):
     """All that a policy consists of, with one leading axis of seeds."""
 
     params: Any
@@ -42,6 +43,7 @@ class Rollout(NamedTuple):
     earned: Array
     next_value: Array  # Of the observation that followed, in the same episode
     carries: Carry  # From before each step with real-time credit, and otherwise the first alone
+    faults: Faults
 
 
 def _python_scan(step: Callable[[Any, Any], tuple], state: Any, inputs: Array) -> tuple[Any, Any]:
@@ -79,25 +81,21 @@ class Player:
         return jax.vmap(of_seed, out_axes=1)(keys)
 
     def collect(
-        self, mind: Mind, episodes: Episodes, carry: Carry, noise: Array
+        self, policy: PolicyState, episodes: Episodes, carry: Carry, noise: Array
     ) -> tuple[Episodes, Carry, Rollout]:
         """Takes one step for each row of `noise`."""
 
         def step(state: tuple[Episodes, Carry], noise: Array) -> tuple[tuple, tuple]:
-            episodes, carry, decision, outcome = self._step(mind, *state, noise)
-            final = self._final_values(mind, carry, outcome.final_observation, outcome.truncated)
+            episodes, carry, decision, outcome, faults = self._step(policy, *state, noise)
+            final = self._final_values(policy, carry, outcome.final_observation, outcome.truncated)
             kept = state[1] if self.agent.real_time else None
-            return (episodes, carry), (
-                decision,
-                outcome._replace(final_observation=()),
-                final,
-                kept,
-            )
+            outcome = outcome._replace(final_observation=())
+            return (episodes, carry), (decision, outcome, final, kept, faults)
 
-        (episodes, last), (decisions, outcomes, final, carries) = self._scan(
+        (episodes, last), (decisions, outcomes, final, carries, faults) = self._scan(
             step, (episodes, carry), noise
         )
-        beyond = self._final_values(mind, last, episodes.observation, episodes.age > 0)
+        beyond = self._final_values(policy, last, episodes.observation, episodes.age > 0)
         following = jnp.concatenate([decisions.value[1:], beyond[None]])
         rollout = Rollout(
             decisions,
@@ -107,10 +105,11 @@ class Player:
             outcomes.earned,
             jnp.where(outcomes.truncated, final, following),
             carries if self.agent.real_time else jax.tree.map(lambda x: x[None], carry),
+            faults,
         )
         return episodes, last, rollout
 
-    def play(self, mind: Mind, keys: Array, count: int, greedy: bool) -> np.ndarray:
+    def play(self, policy: PolicyState, keys: Array, count: int, greedy: bool) -> np.ndarray:
         """Returns the returns of `count` fresh episodes for each seed's key.
 
         Each environment counts its first episode alone. Counting the first few to end would
@@ -123,46 +122,69 @@ class Player:
         while is_open.any():
             stretch += 1
             noise = self.noise(action_keys, stretch, _STRETCH, count) * (not greedy)
-            (episodes, carry), results = self._play_on(mind, episodes, carry, noise)
-            for is_over, earned in zip(*jax.device_get(results), strict=True):
+            (episodes, carry), results = self._play_on(policy, episodes, carry, noise)
+            *steps, faults = jax.device_get(results)
+            faults.raise_first(self.batch.name)
+            for is_over, earned in zip(*steps, strict=True):
                 returns[is_open] = earned[is_open]
                 is_open &= ~is_over
         return returns
 
-    def _play_stretch(self, mind: Mind, episodes: Episodes, carry: Carry, noise: Array) -> tuple:
+    def _play_stretch(
+        self, policy: PolicyState, episodes: Episodes, carry: Carry, noise: Array
+    ) -> tuple:
         def step(state: tuple[Episodes, Carry], noise: Array) -> tuple[tuple, tuple]:
-            episodes, carry, _, outcome = self._step(mind, *state, noise)
-            return (episodes, carry), (outcome.is_over, outcome.earned)
+            episodes, carry, _, outcome, faults = self._step(policy, *state, noise)
+            return (episodes, carry), (outcome.is_over, outcome.earned, faults)
 
         return self._scan(step, (episodes, carry), noise)
 
     def _step(
-        self, mind: Mind, episodes: Episodes, carry: Carry, noise: Array
-    ) -> tuple[Episodes, Carry, Decision, Outcome]:
-        carry, decision = self._decide(mind, carry, episodes.observation, episodes.age == 0, noise)
+        self, policy: PolicyState, episodes: Episodes, carry: Carry, noise: Array
+    ) -> tuple[Episodes, Carry, Decision, Outcome, Faults]:
+        """On the host a fault is raised at once. Compiled, it is left to the caller."""
+        carry, decision = self._decide(
+            policy, carry, episodes.observation, episodes.age == 0, noise
+        )
+        if not self.batch.is_pure:
+            decision = jax.device_get(decision)
+        faults = Faults(
+            observation=is_not_finite(decision.observation).any(axis=-1),
+            policy=is_not_finite(decision.log_probability),
+        )
+        self._raise_on_host(faults)
         episodes, outcome = self.batch.step(episodes, decision.action)
-        return episodes, carry, decision, outcome
+        is_broken = is_not_finite(outcome.final_observation[..., self._shown]).any(axis=-1)
+        faults = faults.union(Faults(observation=is_broken, reward=is_not_finite(outcome.reward)))
+        self._raise_on_host(faults)
+        return episodes, carry, decision, outcome, faults
 
-    def _apply(self, mind: Mind, carry: Carry, observation: Array, reset: Array | None) -> Any:
-        inputs = mind.observations.standardize(observation[:, None, self._shown])
+    def _raise_on_host(self, faults: Faults) -> None:
+        if not self.batch.is_pure:
+            faults.raise_first(self.batch.name)
+
+    def _apply(
+        self, policy: PolicyState, carry: Carry, observation: Array, reset: Array | None
+    ) -> Any:
+        inputs = policy.observations.standardize(observation[:, None, self._shown])
         reset = None if reset is None else reset[:, None]
-        carry, *outputs = self.agent.apply({"params": mind.params}, carry, inputs, reset)
+        carry, *outputs = self.agent.apply({"params": policy.params}, carry, inputs, reset)
         return carry, *jax.tree.map(lambda x: x[:, 0], outputs)
 
     def _decide_for_seed(
-        self, mind: Mind, carry: Carry, observation: Array, reset: Array, noise: Array
+        self, policy: PolicyState, carry: Carry, observation: Array, reset: Array, noise: Array
     ) -> tuple[Carry, Decision]:
-        carry, policy, value = self._apply(mind, carry, observation, reset)
-        action = policy.sample(noise)
+        carry, distribution, value = self._apply(policy, carry, observation, reset)
+        action = distribution.sample(noise)
         shown = observation[:, self._shown]
-        return carry, Decision(shown, reset, action, policy.log_probability(action), value)
+        return carry, Decision(shown, reset, action, distribution.log_probability(action), value)
 
     def _values_if_needed(
-        self, mind: Mind, carry: Carry, observation: Array, is_needed: Array
+        self, policy: PolicyState, carry: Carry, observation: Array, is_needed: Array
     ) -> Array:
         """With the carry that led up to the observation, and no reset."""
 
         def values() -> Array:
-            return jax.vmap(self._apply)(mind, carry, observation, None)[2]
+            return jax.vmap(self._apply)(policy, carry, observation, None)[2]
 
         return lax.cond(is_needed.any(), values, lambda: jnp.zeros(is_needed.shape, jnp.float32))

@@ -1,26 +1,41 @@
 """From a config to an agent in its environment."""
 
+import contextlib
 import importlib.util
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from samu_jax import envs
-from samu_jax.envs.registry import split_name
+from samu_jax.envs.registry import most_steps, split_name
 from samu_jax.errors import UserError
 from samu_jax.models import Agent
 from samu_jax.training import learner
 from samu_jax.training.rl.player import Player
 
 
-def make_player(config: ConfigDict, real_time: bool = False) -> Player:
+@contextlib.contextmanager
+def open_player(config: ConfigDict, real_time: bool = False) -> Iterator[Player]:
+    """Closes the player's environments on leaving."""
     spec, env = learner.cell_spec(config), config.env
     batch = envs.make_batch(env.name, env.difficulty, env.time_limit or None)
-    shown = _shown_entries(env.observation_mask, batch.observation_size)
-    agent = Agent(spec, batch.actions, len(shown), config.model.width, real_time)
-    return Player(agent, batch, shown)
+    with contextlib.closing(batch):
+        shown = _shown_entries(env.observation_mask, batch.observations.size)
+        agent = Agent(spec, batch.actions, len(shown), config.model.width, real_time)
+        yield Player(agent, batch, shown)
+
+
+def refuse_idle_settings(config: ConfigDict) -> None:
+    """Refuses a setting that would have no effect on training."""
+    env = config.env
+    if (most := most_steps(env.name, env.difficulty)) and env.time_limit > most:
+        raise UserError(
+            f"config.env.time_limit is {env.time_limit}, but {env.name} runs out of cards after "
+            f"{most} steps: set config.env.difficulty for a longer game"
+        )
 
 
 def _shown_entries(mask: str, size: int) -> np.ndarray:

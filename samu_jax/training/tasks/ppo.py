@@ -1,5 +1,6 @@
 """Recurrent PPO. Every array of the state leads with an axis of seeds."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -24,10 +25,10 @@ from samu_jax.training.config import (
 )
 from samu_jax.training.findings import Findings, OnFindings, Returns
 from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
-from samu_jax.training.rl.improvement import Improver
 from samu_jax.training.rl.moments import Moments
-from samu_jax.training.rl.player import Mind, Player, Rollout
-from samu_jax.training.rl.setting import make_player, refuse_code_from
+from samu_jax.training.rl.player import Player, PolicyState, Rollout
+from samu_jax.training.rl.setting import open_player, refuse_code_from, refuse_idle_settings
+from samu_jax.training.rl.update import PPOUpdate
 
 _key = learner.keys_for("parameters", "episodes", "actions", "minibatches", "validation", "test")
 _PROFILED_SHAPE = 16, 512  # Environments, and steps in each
@@ -83,7 +84,7 @@ def _spread(values: np.ndarray) -> float:
 
 
 def _returns(
-    player: Player, config: ConfigDict, mind: Mind, seed: int, episodes: int
+    player: Player, config: ConfigDict, policy: PolicyState, seed: int, episodes: int
 ) -> np.ndarray:
     """Of fresh episodes, with sampled actions and with the likeliest: [2, seeds, episodes]."""
     count = episodes if player.batch.is_pure else min(episodes, config.env.count)
@@ -91,7 +92,7 @@ def _returns(
         _keys(seed, config.seeds, "test")
     )
     played = [
-        np.hstack([player.play(mind, keys, count, greedy) for keys in rounds])
+        np.hstack([player.play(policy, keys, count, greedy) for keys in rounds])
         for greedy in (False, True)
     ]
     return np.stack(played)[..., :episodes]
@@ -122,12 +123,16 @@ class PPOLearner(learner.Learner):
                 f"config.ppo.minibatches is {ppo.minibatches}, but must divide the {items} {kind}"
             )
         self.scan_shape = items // ppo.minibatches, 1 if real_time else ppo.rollout
-
-        self.player, self._tester = make_player(config, real_time), make_player(config)
+        refuse_idle_settings(config)
         self._descents = ppo.epochs * ppo.minibatches
         self._schedule = learner.linear_schedule(config.optimizer, horizon * self._descents)
         optimizer = learner.make_optimizer(config.optimizer, self._schedule)
-        self.improver = Improver(self.player.agent, optimizer, ppo)
+
+        with contextlib.ExitStack() as players:
+            self.player = players.enter_context(open_player(config, real_time))
+            self._tester = players.enter_context(open_player(config))
+            self._players = players.pop_all()
+        self.ppo_update = PPOUpdate(self.player.agent, optimizer, ppo)
         self._learn = jax.jit(self._learn_from)
         self.spec, is_pure = self.player.agent.spec, self.player.batch.is_pure
         self.state_bytes, self.steps_on_host = self.spec.state_bytes, not is_pure
@@ -139,7 +144,7 @@ class PPOLearner(learner.Learner):
 
     def initial_state(self, seed: Seed) -> State:
         count = self._config.env.count
-        state = jax.vmap(lambda key: self.improver.initial_state(key, count))(
+        state = jax.vmap(lambda key: self.ppo_update.initial_state(key, count))(
             self._keys(seed, "parameters")
         )
         return state | {"play": self.player.start(self._keys(seed, "episodes"), count)}
@@ -150,6 +155,8 @@ class PPOLearner(learner.Learner):
         return self._run(state, learner.seed_of(self._config), step)
 
     def summarize(self, metrics: Metrics, step: int) -> dict[str, float]:
+        # A policy that has diverged shows in the loss, which the loop reports.
+        metrics.pop("faults")._replace(policy=False).raise_first(self.player.batch.name)
         earned, finished = metrics.pop("earned"), metrics.pop("finished")
         metrics = {name: value.mean() for name, value in metrics.items()}
         if len(returns := earned[finished > 0] / finished[finished > 0]):
@@ -160,23 +167,30 @@ class PPOLearner(learner.Learner):
     def validate(self, state: State) -> Metrics:
         keys, count = self._keys(self._config.seed, "validation"), self._config.env.count
         return {
-            "validation_return": float(self._tester.play(_mind(state), keys, count, True).mean())
+            "validation_return": float(
+                self._tester.play(_policy_state(state), keys, count, True).mean()
+            )
         }
 
     def report(self, state: State) -> Metrics:
         config = self._config
-        returns = _returns(self._tester, config, _mind(state), config.seed, config.eval_episodes)
+        returns = _returns(
+            self._tester, config, _policy_state(state), config.seed, config.eval_episodes
+        )
         return {
             **_scores(returns),
             "environment_steps": self._environment_steps(config.steps),
             "parameter_count": learner.parameter_count(state["params"]) // config.seeds,
         }
 
+    def close(self) -> None:
+        self._players.close()
+
     def collect(self, state: State, seed: Seed, step: Array | int) -> tuple[State, Rollout]:
         time, count = self._config.ppo.rollout, self._config.env.count
         noise = self.player.noise(self._keys(seed, "actions"), step, time, count)
         episodes, carry = split_batch(state["play"], axis=1)
-        episodes, carry, rollout = self.player.collect(_mind(state), episodes, carry, noise)
+        episodes, carry, rollout = self.player.collect(_policy_state(state), episodes, carry, noise)
         return state | {"play": (episodes, carry)}, rollout
 
     def _update(self, state: State, seed: Seed, step: Array | int) -> tuple[State, Metrics]:
@@ -191,7 +205,7 @@ class PPOLearner(learner.Learner):
         def of_seed(inputs: tuple[State, Array, Array]) -> tuple[State, Metrics]:
             state, key, index = inputs
             own = jax.tree.map(lambda x: x[:, index], rollout)
-            return self.improver.improve(state, own, jax.random.fold_in(key, step))
+            return self.ppo_update.improve(state, own, jax.random.fold_in(key, step))
 
         inputs = state, self._keys(seed, "minibatches"), jnp.arange(self._config.seeds)
         state, metrics = jax.lax.map(of_seed, inputs)  # Batched products are slower than a loop.
@@ -200,6 +214,7 @@ class PPOLearner(learner.Learner):
             "learning_rate": self._schedule(step * self._descents),
             "earned": rollout.earned.sum((0, 2), where=is_over),
             "finished": is_over.sum((0, 2)),
+            "faults": jax.tree.map(jnp.any, rollout.faults),
         }
 
     def _keys(self, seed: Seed, use: str) -> Array:
@@ -210,8 +225,8 @@ class PPOLearner(learner.Learner):
         return updates * self._config.ppo.rollout * self._config.env.count
 
 
-def _mind(state: State) -> Mind:
-    return Mind(state["params"], state["observations"])
+def _policy_state(state: State) -> PolicyState:
+    return PolicyState(state["params"], state["observations"])
 
 
 def evaluate(
@@ -225,28 +240,34 @@ def evaluate(
     if episodes is not None and episodes < 1:
         raise UserError(f"--episodes is {episodes}, but must be positive")
     refuse_code_from(run.path, config.env.name)
-    player = make_player(config)
-
-    def mind_of(key: Array) -> State:
-        moments = Moments.start((player.agent.observation_size,))
-        return {"params": player.agent.initial_params(key), "observations": moments}
-
-    state = run.restore(jax.eval_shape(lambda: jax.vmap(mind_of)(_keys(0, config.seeds, "test"))))
     seed = config.seed if seed is None else seed
-    returns = _returns(player, config, _mind(state), seed, episodes or config.eval_episodes)
-    if on_findings:
-        on_findings(_findings(player, config, _mind(state), seed, returns[0]))
+    with open_player(config) as player:
+        policy = _restored(run, player)
+        returns = _returns(player, config, policy, seed, episodes or config.eval_episodes)
+        if on_findings:
+            on_findings(_findings(player, config, policy, seed, returns[0]))
     return _scores(returns)
 
 
+def _restored(run: SavedRun, player: Player) -> PolicyState:
+    def policy_of(key: Array) -> State:
+        moments = Moments.start((player.agent.observation_size,))
+        return {"params": player.agent.initial_params(key), "observations": moments}
+
+    shapes = jax.eval_shape(lambda: jax.vmap(policy_of)(_keys(0, run.config.seeds, "test")))
+    return _policy_state(run.restore(shapes))
+
+
 def _findings(
-    player: Player, config: ConfigDict, mind: Mind, seed: int, returns: np.ndarray
+    player: Player, config: ConfigDict, policy: PolicyState, seed: int, returns: np.ndarray
 ) -> Findings:
     keys, (count, time) = _keys(seed, config.seeds, "test"), _PROFILED_SHAPE
     episodes, carry = player.start(keys, count)
     noise = player.noise(keys, 0, time, count)
-    decisions = player.collect(mind, player.batch.attach(episodes), carry, noise)[2].decisions
-    params, moments = jax.tree.map(lambda x: x[0], mind)
+    rollout = player.collect(policy, player.batch.attach(episodes), carry, noise)[2]
+    rollout.faults.raise_first(player.batch.name)
+    decisions = rollout.decisions
+    params, moments = jax.tree.map(lambda x: x[0], policy)
     seen, reset = (x[:, 0].swapaxes(0, 1) for x in (decisions.observation, decisions.reset))
     inputs = player.agent.initialize_carry((count,)), moments.standardize(seen), reset
     return Findings(

@@ -21,7 +21,7 @@ from samu_jax.training.rl.player import Rollout
 
 
 @dataclasses.dataclass(frozen=True)
-class Improver:
+class PPOUpdate:
     """Rollouts here lead with [time, environments]."""
 
     agent: Agent
@@ -38,7 +38,7 @@ class Improver:
         }
 
     def improve(self, state: State, rollout: Rollout, key: Array) -> tuple[State, Metrics]:
-        state, experience = self.digest(state, rollout)
+        state, experience = self.advantages(state, rollout)
 
         def descend(state: State, picks: Array) -> tuple[State, Metrics]:
             minibatch = split_batch(self.minibatch(experience, rollout.carries, picks))
@@ -55,7 +55,7 @@ class Improver:
         )
         return state, jax.tree.map(jnp.mean, metrics)
 
-    def digest(self, state: State, rollout: Rollout) -> tuple[State, Experience]:
+    def advantages(self, state: State, rollout: Rollout) -> tuple[State, Experience]:
         """Brings the normalisation up to date, and finds the advantages."""
         settings, (observation, reset, action, log_probability, value) = self.settings, rollout[0]
         scale, so_far = state["rewards"]
