@@ -20,6 +20,11 @@ class RealTimeCarry(NamedTuple):
     traces: Traces
 
 
+jax.export.register_namedtuple_serialization(
+    RealTimeCarry, serialized_name="samu_jax.RealTimeCarry"
+)
+
+
 class RealTime(ScanningCell):
     """A cell whose gradients reach back to the last reset, in memory that doesn't grow with time.
 

@@ -45,6 +45,8 @@ class Complex(NamedTuple):
         return Complex(*(part[:, which] for part in self))
 
 
+jax.export.register_namedtuple_serialization(Complex, serialized_name="samu_jax.Complex")
+
 ModalTraces = dict[str, Complex]
 
 

@@ -26,6 +26,9 @@ class BlockCarry(NamedTuple):
     cell: Carry
 
 
+jax.export.register_namedtuple_serialization(BlockCarry, serialized_name="samu_jax.BlockCarry")
+
+
 class _Linear(nn.Module):
     """`nn.Dense`, but it returns the product and the bias apart, for the next kernel to add."""
 

@@ -5,8 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
+
+_HOW_TO_MAKE_FLAGS = {
+    "reset": "True on a segment's first token: pass `segment_pos == 0`, or `reset == 1`",
+    "mask": "False on padding: pass `tokens != padding_id`, or `mask == 1`",
+}
 
 
 def check_shape(name: str, value: Any, expected: tuple[int, ...], because: str) -> None:
@@ -48,20 +53,23 @@ def check_real_float(name: str, value: Array) -> None:
         raise ValueError(f"{name} has dtype {value.dtype}, but must be a real floating-point array")
 
 
-def as_flags(name: str, flags: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
-    """Returns `flags` as booleans, one for each token."""
+def _checked_flags(name: str, flags: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
     if flags is None:
         return None
     flags = jnp.asarray(flags)
     check_shape(name, flags, shape, "(the input's, less its feature axis)")
-    return flags.astype(bool)
+    if flags.dtype != bool:  # A cast would turn positions in a segment into the opposite flags.
+        raise ValueError(
+            f"{name} has dtype {flags.dtype}, but must be boolean, {_HOW_TO_MAKE_FLAGS[name]}"
+        )
+    return flags
 
 
 def token_flags(
     reset: ArrayLike | None, mask: ArrayLike | None, shape: tuple[int, ...]
 ) -> tuple[Array | None, Array | None]:
-    """Returns `reset` and `mask` as booleans, with the resets on padding dropped."""
-    reset, mask = as_flags("reset", reset, shape), as_flags("mask", mask, shape)
+    """Checks that each is one boolean for each token, and drops the resets on padding."""
+    reset, mask = _checked_flags("reset", reset, shape), _checked_flags("mask", mask, shape)
     if reset is not None and mask is not None:
         reset &= mask
     return reset, mask
@@ -78,6 +86,12 @@ def zero_padding(mask: Array | None, tree: Any) -> Any:
     return tree if mask is None else jax.tree.map(lambda x: select(mask, x, 0), tree)
 
 
+def dependent_zero(*arrays: Array) -> Any:
+    """A zero that JAX takes to depend on these arrays: an empty sum, which XLA removes."""
+    # Not `x[..., :0]`, which is a constant if the shape is symbolic.
+    return sum(lax.slice_in_dim(x, 0, 0, axis=-1).sum(dtype=arrays[0].dtype) for x in arrays)
+
+
 def state_dtype(*dtypes: Any) -> jnp.dtype:
     """The dtype of states and sums: float32, or float64 if anything given is."""
     with jax.numpy_dtype_promotion("standard"):
@@ -87,7 +101,8 @@ def state_dtype(*dtypes: Any) -> jnp.dtype:
 def starting_state(initial_state: Array | None, write: Array, *others: Array) -> Array:
     """Returns the checked initial state, or zeros, in the dtype that the scan runs in."""
     dtype = state_dtype(write, initial_state, *others)
-    zeros = write[..., :0, :].sum(axis=-2, dtype=dtype)  # Sharded as the write is.
+    no_tokens = lax.slice_in_dim(write, 0, 0, axis=-2)
+    zeros = no_tokens.sum(axis=-2, dtype=dtype)  # Sharded as the write is.
     if initial_state is None:
         return zeros
     initial_state = jnp.asarray(initial_state)

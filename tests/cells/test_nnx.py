@@ -70,3 +70,11 @@ def test_nnxs_own_cells_get_resets_and_masks():
     expected = nnx.jit(lambda m: m(XS[:, 2:]))(nnx.RNN(cell))
     assert_close((ys[0, 2:], ys[1, 2:4]), (expected[0], expected[1, :2]))
     assert not ys[1, 4:].any()
+
+
+def test_positions_are_refused_as_resets():
+    cell, positions = faces.RTUCell(4, 3, rngs=nnx.Rngs(0)), np.tile(np.arange(7), (2, 1))
+    with pytest.raises(ValueError, match="segment_pos == 0"):
+        faces.RNN(cell)(XS, reset=positions)
+    with pytest.raises(ValueError, match="segment_pos == 0"):
+        cell(cell.initialize_carry((2, 4)), XS[:, 0], reset=positions[:, 0])

@@ -61,7 +61,7 @@ def test_packing_backwards(implementation):
     cell = RTUCell(1, gamma="learned", implementation=implementation)
     values = {"nu_log": [np.log(np.log(2))], "theta_log": [-30], "gamma_log": [0]}
     params = {k: np.float32(v) for k, v in (values | {"wx1": [[1]], "wx2": [[0]]}).items()}
-    rnn, reset = RNN(cell, reverse=True, keep_order=True), np.array([1, 0, 0, 1, 0])
+    rnn, reset = RNN(cell, reverse=True, keep_order=True), np.arange(5) % 3 == 0
     ys = rnn.apply({"params": {"cell": params}}, np.ones((5, 1), np.float32), reset=reset)
     assert_close(ys[:, 0], np.array([1.75, 1.5, 1, 1.5, 1]))
 

@@ -1,4 +1,4 @@
-"""Whole layers under sharding and export, which see every reshape and derivative rule in them."""
+"""Whole layers under sharding, which sees every reshape and derivative rule in them."""
 
 import jax
 import jax.numpy as jnp
@@ -36,11 +36,3 @@ def test_a_sharded_batch_has_the_same_gradients(cell, how):
     with jax.set_mesh(mesh):
         actual = jax.jit(gradient)(params, jax.device_put(xs, NamedSharding(mesh, P("rows"))))
     assert_close(actual, expected, tolerance)
-
-
-@LAYERS
-def test_a_layer_exports_for_any_batch_and_length(cell):
-    layer, params, xs, tolerance = setting(cell)
-    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, time, 16"), xs.dtype)
-    apply = jax.jit(lambda xs: layer.apply(params, xs))
-    assert_close(jax.export.export(apply)(shape).call(xs), apply(xs), tolerance)

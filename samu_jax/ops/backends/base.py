@@ -120,6 +120,11 @@ class Kernels(Backend):
                 gate=None if scan.gate is None else (scan.gate, cast(Array, scan.gate_bias)),
             )
 
+    def unsupported(self, workload: Workload) -> str | None:
+        if any(map(jax.export.is_symbolic_dim, (workload.batch, workload.time))):
+            return "a kernel needs a fixed batch and length; export with 'auto' or 'xla'"
+        return None
+
     def check_request(self, request: Request) -> None:
         """Raises a ValueError for what the sizes alone don't show."""
 

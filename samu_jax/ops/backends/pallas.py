@@ -87,8 +87,10 @@ class Pallas(Kernels):
         )
 
     def unsupported(self, workload: Workload) -> str | None:
-        reason = self.fused and workload.is_cell and self._misfit(workload)
-        return f"in one launch, {reason}" if reason else None
+        if reason := super().unsupported(workload):
+            return reason
+        misfit = self.fused and workload.is_cell and self._misfit(workload)
+        return f"in one launch, {misfit}" if misfit else None
 
     def candidates(self, workload: Workload) -> list[Backend]:
         vary = functools.partial(dataclasses.replace, self)

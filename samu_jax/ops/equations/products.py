@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.ops import derivatives
+from samu_jax.ops import arguments, derivatives
 from samu_jax.ops.equations.matmul import is_explicitly_sharded, matmul
 
 _BFLOAT16_PARTS = 3  # Together they hold all 24 bits of a float32.
@@ -47,8 +47,8 @@ def in_full_precision(xs: Array, matrix: Array) -> Array:
     is_mixed = (xs.dtype, matrix.dtype) == (jnp.bfloat16, jnp.float32)
     if not (is_thin and is_mixed) or xs.shape[-2] == 1 or is_explicitly_sharded(xs):
         return _plain_product(xs, matrix)
-    # Under `shard_map` the matrix must vary as its gradient does. XLA removes this empty sum.
-    matrix = matrix + lax.stop_gradient(xs[..., :0].sum(dtype=matrix.dtype))
+    # Under `shard_map` the matrix must vary as its gradient does.
+    matrix = matrix + lax.stop_gradient(arguments.dependent_zero(xs).astype(matrix.dtype))
     return _product_of_bfloat16((xs, matrix), ())
 
 

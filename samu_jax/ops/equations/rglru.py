@@ -24,6 +24,9 @@ class RGLRUCarry(NamedTuple):
     started: Float[Array, "*batch"]  # 0 or 1; a float, so that `jax.grad` takes the carry.
 
 
+jax.export.register_namedtuple_serialization(RGLRUCarry, serialized_name="samu_jax.RGLRUCarry")
+
+
 def scan_of(cell: Cell) -> Scan:
     xs, carry = cell.xs, cell.carry
     gates = [cell.params[name] for name in GATES]

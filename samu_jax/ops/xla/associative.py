@@ -42,7 +42,8 @@ def _as_chunks(tree: Any) -> Any:
     """From [batch, time] to [batch * chunks, chunk length]."""
 
     def split(x: Array) -> Array:
-        return lax.collapse(x.reshape(len(x), -1, chunk_length(x.shape[1]), *x.shape[2:]), 0, 2)
+        batch, time, *rest = x.shape
+        return lax.collapse(x.reshape(batch, -1, chunk_length(time), *rest), 0, 2)
 
     return jax.tree.map(split, tree)
 
@@ -139,7 +140,7 @@ def _backward(
     states: Array,
     cotangent: Array,
 ) -> Adjoint:
-    batch, nothing = len(states), jnp.zeros_like(initial)
+    batch, nothing = states.shape[0], jnp.zeros_like(initial)
     tokens, reset, states, cotangent = _as_chunks((tokens, reset, states, cotangent))
     multiplier = recurrence.token_multiplier(tokens)
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from samu_jax.ops.arguments import select
+from samu_jax.ops.arguments import dependent_zero, select
 
 Tokens = Any  # A pytree that describes the transition of each token, or of each run of tokens.
 
@@ -114,18 +114,13 @@ def scan(
     return _scan(solver, *_tie(((recurrence, tokens, initial), write), reset), reset)[:, :time]
 
 
-def _nothing(*arrays: Array) -> Any:
-    """A zero that JAX takes to depend on these arrays: an empty sum, which XLA removes."""
-    return sum(x[..., :0].sum(dtype=arrays[0].dtype) for x in arrays)
-
-
 def _tie(tree: Any, reset: Array | None) -> Any:
     """Makes every leaf depend on all the others.
 
     JAX transposes a linear solve only if none of its right-hand side is constant. Under
     `shard_map` this also makes every loop carry vary over the same mesh axes.
     """
-    nothing = _nothing(*jax.tree.leaves((tree, reset)))
+    nothing = dependent_zero(*jax.tree.leaves((tree, reset)))
     return jax.tree.map(lambda x: x + nothing, tree)
 
 
@@ -157,7 +152,7 @@ def _scan_jvp(solver: Solver, primals: tuple, tangents: tuple) -> tuple[Array, A
 
     def system(unknowns: tuple[_Inputs, Array]) -> tuple[_Inputs, Array]:
         d_inputs, d_states = unknowns
-        one = 1 + _nothing(states)  # Ties this block to the primals, for second derivatives.
+        one = 1 + dependent_zero(states)  # Ties this block to the primals, for second derivatives.
         d_carried = jax.jvp(carried, (inputs, states), unknowns)[1]
         return jax.tree.map(lambda d: one * d, d_inputs), d_states - d_carried
 

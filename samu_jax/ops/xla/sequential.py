@@ -24,7 +24,7 @@ from samu_jax.ops.xla.linear import (
 )
 
 
-def token_at(tree: Any, t: Array | int) -> Any:
+def token_at(tree: Any, t: Array) -> Any:
     """Takes token t of each leaf. Indices clamp, so a time axis of length 1 broadcasts."""
     return jax.tree.map(
         lambda x: lax.dynamic_index_in_dim(x, t, 1, keepdims=False, allow_negative_indices=False),
@@ -59,30 +59,25 @@ def run_adjoint(
     d_last: Array,
 ) -> Adjoint:
     """Backpropagates through `run`. `d_last` is the whole cotangent of the last state."""
-    last = states.shape[1] - 1
+    time = states.shape[1]
+    last = jnp.asarray(time - 1)  # An array, since a symbolic length has no order.
 
-    def state_before(t: Array | int, states: Array) -> Array:
+    def state_before(t: Array, states: Array) -> Array:
         previous = jnp.where(t > 0, token_at(states, t - 1), initial)
         return unless_reset(token_at(reset, t), previous)
 
-    def turn(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
-        t, total, previous, d_write, sensitivity = carry
+    def turn(turns_done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        t, (total, previous, d_write, sensitivity) = last - turns_done, carry
         multiplier_t, reset_t = token_at((multiplier, reset), t)
         # Without the barrier XLA computes this afresh inside each of its uses.
         to_past = lax.optimization_barrier(carry_over(multiplier_t.transpose(), reset_t, total))
         sensitivity_t = multiplier_t.sensitivity(previous, total, to_past)
         d_write, sensitivity = _put(d_write, t, total), _put(sensitivity, t, sensitivity_t)
         total = to_past + jnp.where(t > 0, token_at(d_write, t - 1), 0)
-        return (t - 1, total, state_before(t - 1, sensitivity), d_write, sensitivity), None
+        return total, state_before(t - 1, sensitivity), d_write, sensitivity
 
-    start: tuple[Array, ...] = (
-        jnp.int32(last),
-        d_last,
-        state_before(last, states),
-        cotangent,
-        states,
-    )
-    (_, d_initial, _, d_write, sensitivity), _ = lax.scan(turn, start, length=last + 1)
+    start: tuple[Array, ...] = d_last, state_before(last, states), cotangent, states
+    d_initial, _, d_write, sensitivity = lax.fori_loop(0, time, turn, start)
     return Adjoint(d_write, d_initial, sensitivity)
 
 
