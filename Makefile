@@ -40,7 +40,7 @@ test-huge: .venv/test-tools
 
 # From a wheel, with the tests copied away so that they can't import the checkout.
 test-python311:
-	scripts/test-wheel "$(PYTHON_311)" .venvs/python311 $(ARGS)
+	VERSIONS=lowest scripts/test-wheel "$(PYTHON_311)" .venvs/python311 $(ARGS)
 
 test-newest:
 	scripts/test-wheel "$(PYTHON)" .venvs/newest $(ARGS)

@@ -12,8 +12,8 @@ from samu_jax.comparison import variants
 from samu_jax.comparison.runs import Run
 from samu_jax.comparison.variants import Settings
 from samu_jax.errors import UserError
-from samu_jax.training.config import settings_of
-from samu_jax.training.learner import cell_spec
+from samu_jax.training.config import refuse_unused, settings_of
+from samu_jax.training.learner import cell_spec, unused_by_cell
 from samu_jax.training.run_folder import RunFolder, read_json, write_json
 from samu_jax.training.tasks import checked_task
 
@@ -60,8 +60,14 @@ class Grid:
                 cell_spec(run.config)
             except UserError as error:
                 raise UserError(f"--cells has {run.config.model.cell}, but {error}") from error
-        first = task.learner(runs[0].config, config.steps)
+        first = runs[0].learner()
         first.close()
+        self.summary = first.summary()
+        by_cell = [unused_by_cell(run.config) for run in runs]
+        unused = {k: "none of the cells has it" for k in by_cell[0] if all(k in x for x in by_cell)}
+        for tuned in () if (path / "comparison.json").exists() else self.candidates:
+            changed = variants.changed(config, tuned)
+            refuse_unused(changed, task.defaults(), unused | first.unused_settings())
         if "test" not in first.splits:
             raise UserError("a comparison needs test data: set data.test or data.test_fraction")
         if self.tuned_cells and "validation" not in first.splits:

@@ -12,8 +12,8 @@ import jax
 from ml_collections import ConfigDict
 
 from samu_jax.comparison.records import SIGNS
-from samu_jax.training import NonFiniteError, learner, train
-from samu_jax.training.loop import spread_for
+from samu_jax.training import NonFiniteError, loop
+from samu_jax.training.learner import Learner, parameter_count, seed_of
 from samu_jax.training.run_folder import RunFolder, write_atomically
 from samu_jax.training.tasks import checked_task
 
@@ -49,7 +49,7 @@ class Run(NamedTuple):
     def finish(self) -> None:
         try:
             with contextlib.redirect_stderr(io.StringIO()):
-                train(self.config, self.path)
+                loop.run(self.config, self.path, refuses_unused=False)
         except NonFiniteError as error:
             write_atomically(self.divergence, f"{error}\n".encode())
         jax.clear_caches()  # They hold on to every learner, and its data.
@@ -65,14 +65,18 @@ class Run(NamedTuple):
 
     def cost(self) -> Cost:
         """The time is that of a median update, times the number of updates."""
-        config = self.config
-        with contextlib.closing(checked_task(config).learner(config, config.steps)) as task:
+        with contextlib.closing(self.learner()) as task:
             return self._cost_of(task)
 
-    def _cost_of(self, task: learner.Learner) -> Cost:
+    def learner(self) -> Learner:
+        folder = RunFolder(self.path)
+        stored = folder.record() if folder.holds_run else None
+        return checked_task(self.config).learner(self.config, self.config.steps, stored)
+
+    def _cost_of(self, task: Learner) -> Cost:
         config = self.config
-        spread = spread_for(task)
-        state = spread.everywhere(jax.jit(task.initial_state)(learner.seed_of(config)))
+        spread = loop.spread_for(task)
+        state = spread.everywhere(jax.jit(task.initial_state)(seed_of(config)))
         seconds = []
         for step in range(config.steps + 1):  # The first one compiles.
             start = time.perf_counter()
@@ -83,4 +87,4 @@ class Run(NamedTuple):
                 break
         jax.clear_caches()
         total = statistics.median(seconds[1:]) * config.steps
-        return Cost(learner.parameter_count(state["params"]), task.state_bytes, total)
+        return Cost(parameter_count(state["params"]), task.state_bytes, total)

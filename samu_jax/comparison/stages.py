@@ -14,7 +14,8 @@ from samu_jax.comparison.records import SIGNS, Record, to_csv
 from samu_jax.comparison.runs import Run
 from samu_jax.comparison.statistics import Summary, summarize
 from samu_jax.comparison.workers import open_workers
-from samu_jax.errors import UserError
+from samu_jax.errors import UserError, plain
+from samu_jax.training.progress import show_data
 from samu_jax.training.run_folder import local_workdir, write_atomically
 
 DEFAULT_CELLS = "samu", "rtu", "lru", "rglru", "mingru", "gru", "lstm", "none"
@@ -47,6 +48,7 @@ def compare(
     grid = Grid(config, local_workdir(workdir), cells, seeds, tune or {})
     with open_workers(jobs) as each:
         grid.claim()
+        show_data(grid.summary)
         trials = {cell: [grid.trial(cell, c) for c in grid.candidates] for cell in grid.tuned_cells}
         _finish(each, "Trial", [run for runs in trials.values() for run in runs])
         chosen = {cell: grid.candidates[_best(trials.get(cell, []))] for cell in cells}
@@ -82,7 +84,7 @@ def _finish(each: Callable[..., Any], kind: str, runs: list[Run]) -> None:
         name, validation, *_ = run.scores()
         outcome = f"validation {name} {validation:.4g}" if name else "diverged"
         outcome = "done" if name and math.isnan(validation) else outcome
-        print(f"{kind} {number}/{len(runs)}  {run.path}  {outcome}", file=sys.stderr)
+        print(f"{kind} {number}/{len(runs)}  {plain(run.path)}  {outcome}", file=sys.stderr)
 
 
 def _best(trials: list[Run]) -> int:

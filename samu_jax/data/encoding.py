@@ -1,14 +1,17 @@
 """Turns series into padded, standardised arrays, with statistics from the training data alone."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from samu_jax.data.layout import Expectation
 from samu_jax.data.series import Series, SeriesSet, check_size, match_label
 from samu_jax.errors import UserError
 
 _MOST_DEVIATIONS = 1e12  # Much more, and a sum of squares overflows float32.
+_UNIT_RATIO = 50  # Times this far off are in another unit, such as minutes for seconds.
 
 
 class Encoded(NamedTuple):
@@ -58,6 +61,8 @@ class Encoding:
     step_names: list[str] | None = None
     decimal: str = "."
     difference_scale: list[float] | None = None
+    time_format: str = "number"
+    ignored: Sequence[str] = ()
 
     @classmethod
     def fit(cls, train: SeriesSet, differences: bool = False) -> "Encoding":
@@ -85,6 +90,8 @@ class Encoding:
             channel_names=train.channel_names,
             step_names=train.step_names,
             decimal=train.decimal,
+            time_format=train.time_format,
+            ignored=train.ignored,
         )
         if not differences:
             return encoding
@@ -102,6 +109,13 @@ class Encoding:
     @property
     def outputs(self) -> int:
         return 1 if self.labels is None else len(self.labels)
+
+    def expectation(self, labelled: bool | None, presumed_labelled: bool) -> Expectation:
+        """For reading a later file as the training file was read."""
+        length = self.longest * self.channels if self.shortest == self.longest else None
+        shared = {f.name for f in dataclasses.fields(Expectation)} & vars(self).keys()
+        known = {name: getattr(self, name) for name in shared}
+        return Expectation(length or None, labelled, presumed_labelled=presumed_labelled, **known)
 
     def encode(self, data: SeriesSet) -> Encoded:
         """Raises a UserError if the data is not of the training data's kind."""
@@ -137,6 +151,14 @@ class Encoding:
             raise UserError(
                 f"{data.source} has {describe(data)}, but the training data has {describe(self)}"
             )
+        gaps = [np.diff(series.times) for series in data.series if series.times is not None]
+        if any(map(len, gaps)):
+            ratio = np.exp(np.log(np.concatenate(gaps)).mean() - self.mean[-1])
+            if not 1 / _UNIT_RATIO < ratio < _UNIT_RATIO and len(np.concatenate(gaps)) >= 20:
+                raise UserError(
+                    f"{data.source}: its steps are {ratio:.3g} times as far apart as the training "
+                    "data's; give the times in the same unit"
+                )
 
     def _features(self, series: Series) -> np.ndarray:
         columns = (_measurements(series) - self.mean) / self.scale

@@ -1,20 +1,24 @@
-"""Numbers and times, as text files spell them."""
+"""Numbers, as text files spell them."""
 
-import datetime
 import math
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
-from samu_jax.errors import UserError
+from samu_jax.data.layout import Expectation
 
 LARGEST = float(np.finfo(np.float32).max)
 MISSING = {"", "?", "nan", "na", "n/a", "#n/a", "null", "none"}
+BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
-class LineError(Exception):
-    """A fault in the line being read."""
+class CellError(Exception):
+    """A fault in some text. Whoever catches it knows where that text is."""
+
+    def __init__(self, text: str, problem: str) -> None:
+        super().__init__(f"{quote(text)} {problem}")
+        self.text = text
 
 
 def quote(text: str) -> str:
@@ -26,6 +30,7 @@ def _pattern(mark: str, groupers: str) -> re.Pattern[str]:
     return re.compile(rf"[+\-\u2212]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?")
 
 
+# pandas' own `thousands` drops the separator wherever it stands, and would read 1,5 as 15.
 _SPELLINGS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _TO_PYTHON = {
     mark: str.maketrans({mark: ".", "\u2212": "-"} | dict.fromkeys(f"{other}' \u00a0\u202f", ""))
@@ -37,44 +42,39 @@ def looks_like_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _SPELLINGS.values())
 
 
-def decimal_mark(source: str, cells: Iterable[tuple[int, str]], earlier: str | None) -> str:
-    """That of the first unambiguous number. `cells` have their lines; `earlier` is training's."""
-    doubt = None
-    for line, text in cells:
-        marks = [mark for mark, pattern in _SPELLINGS.items() if pattern.fullmatch(text)]
-        if len(marks) == 1:
-            return marks[0]
-        if marks and "," in text:
-            doubt = doubt or f"{source}, line {line}: the comma in {quote(text)}"
-    if earlier == ",":
-        return earlier
-    if doubt:
-        raise UserError(
-            f"{doubt} may mark decimals or thousands; set config.data.decimal to ',' or '.'"
-        )
-    return "."
+def decimal_mark(channels: Iterable[Iterable[str]], gap: str, expected: Expectation | None) -> str:
+    """That of the first number that has one reading, or else the training file's."""
+    doubt, earlier = None, expected.decimal if expected else None
+    for cells in channels:
+        marked, has_bare = None, False
+        for text in cells:
+            marks = [mark for mark, pattern in _SPELLINGS.items() if pattern.fullmatch(text)]
+            if len(marks) == 1:
+                return marks[0]
+            if marks and ("," in text or "." in text):
+                marked = marked or text
+            else:
+                has_bare |= bool(marks)
+        # What writes three decimals writes them always, so 980 beside 1.250 hints at thousands.
+        if marked and ("," in marked or (not earlier and (has_bare or gap == ";"))):
+            doubt = doubt or marked
+    if doubt and earlier != ",":
+        advice = "set config.data.decimal to ',' or '.'"
+        raise CellError(doubt, f"may have decimals or thousands; {advice}")
+    return earlier or "."
 
 
 def number(text: str, mark: str) -> float:
     """NaN if the value is missing."""
     if _SPELLINGS[mark].fullmatch(text):
         if abs(value := float(text.translate(_TO_PYTHON[mark]))) > LARGEST:
-            raise LineError(f"{quote(text)} is too large for float32; leave a missing value blank")
+            raise CellError(text, "is too large for float32; leave a missing value blank")
         return value
     if text.lower() in MISSING:
         return math.nan
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
     if looks_like_number(text):
-        raise LineError(f"{quote(text)} does not have the file's decimal mark, {mark!r}")
-    raise LineError(f"{quote(text)} is not a number")
-
-
-def seconds(date: str) -> float:
-    """Of an ISO 8601 date, in UTC unless it has an offset."""
-    try:
-        moment = datetime.datetime.fromisoformat(date)
-    except ValueError:
-        raise LineError(
-            f"the timestamp {quote(date)} is neither a number nor an ISO 8601 date, "
-            "such as 2024-03-01 12:00:00"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+        raise CellError(text, f"does not have the file's decimal mark, {mark!r}")
+    advice = "config.data.ignore_columns leaves a column out, and label_column names the labels'"
+    raise CellError(text, f"is not a number; {advice}")

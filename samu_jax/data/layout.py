@@ -1,6 +1,7 @@
 """What a reader needs to be told of a table or an array, which don't describe themselves."""
 
 import dataclasses
+from collections.abc import Sequence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -10,18 +11,32 @@ class Layout:
     series_column: str = ""
     time_column: str = ""
     label_column: str = ""
+    group_column: str = ""
+    channel_columns: str = ""
     ignore_columns: str = ""
     target: str = "auto"
     label_case: str = "auto"
     decimal: str = "auto"
+    time_format: str = "auto"
     time_axis: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Expectation:
-    """What the training data says about a later file."""
+    """What the training data, and the user, say about a later file."""
 
-    length: int | None  # That of every training series, if they all have the same
-    labelled: bool | None  # Whether every series must have a label, if that is known
+    length: int | None  # The values in every training series, if they all have as many
+    labelled: bool | None  # The user's word on a table with no header
     step_names: list[str] | None = None
     decimal: str = "."
+    presumed_labelled: bool = False  # Where neither that word nor the table's width settles it
+    shortest: int = 0
+    channels: int = 1
+    channel_names: list[str] | None = None
+    labels: list[str] | None = None
+    time_format: str | None = None
+    ignored: Sequence[str] = ()
+
+    @property
+    def value_names(self) -> set[str]:
+        return set(map(str.casefold, self.step_names or self.channel_names or ()))

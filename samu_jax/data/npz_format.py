@@ -17,7 +17,11 @@ _NEAR_MISSES = {"length": "lengths", "label": "y", "labels": "y", "target": "y",
 
 
 def read(source: str, path: Path, layout: Layout, expected: Expectation | None) -> SeriesSet:
-    arrays = _load(source, path)
+    arrays = _load(source, path, layout.group_column.lower())
+    if layout.group_column and not expected and "groups" not in arrays:
+        raise UserError(
+            f"{source}: it has no array {layout.group_column}, for config.data.group_column"
+        )
     x = _time_second(source, arrays["x"], layout.time_axis)
     for key in arrays.keys() - {"x"}:
         if arrays[key].shape not in ((len(x),), (len(x), 1)):
@@ -29,6 +33,9 @@ def read(source: str, path: Path, layout: Layout, expected: Expectation | None) 
     if lengths.dtype.kind not in "iu" or lengths.min() < 1 or lengths.max() > x.shape[1]:
         raise UserError(f"{source}: lengths must be whole numbers from 1 to {x.shape[1]}")
     targets = arrays["y"].ravel().tolist() if "y" in arrays else [None] * len(x)
+    groups = (
+        arrays["groups"].ravel().astype(str).tolist() if "groups" in arrays else [None] * len(x)
+    )
 
     series = []
     for index, (padded, length, target) in enumerate(zip(x, lengths, targets, strict=True)):
@@ -39,11 +46,11 @@ def read(source: str, path: Path, layout: Layout, expected: Expectation | None) 
             raise UserError(f"{source}, series {index}: {problem}; NaN marks a missing value")
         text = target.decode(errors="replace") if isinstance(target, bytes) else target
         label = None if text is None else str(text).strip()
-        series.append(Series(values[: present[-1] + 1], None, label, index))
+        series.append(Series(values[: present[-1] + 1], None, label, index, group=groups[index]))
     return with_targets(SeriesSet(source, series, None, unit="series"), layout, expected)
 
 
-def _load(source: str, path: Path) -> dict[str, np.ndarray]:
+def _load(source: str, path: Path, groups: str) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             assert archive.zip is not None
@@ -56,7 +63,8 @@ def _load(source: str, path: Path) -> dict[str, np.ndarray]:
             for near, key in _NEAR_MISSES.items():
                 if near in keys and key not in keys:
                     raise UserError(f"{source}: it has the array {keys[near]}; name it {key}")
-            return {key: np.asarray(archive[keys[key]]) for key in _KEYS if key in keys}
+            wanted = {key: key for key in _KEYS} | {"groups": groups}
+            return {key: np.asarray(archive[keys[x]]) for key, x in wanted.items() if x in keys}
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:

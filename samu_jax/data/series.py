@@ -17,6 +17,15 @@ class Series(NamedTuple):
     target: str | float | None  # A class label, a number to regress on, or neither
     line: int  # Where the file has it
     name: str | None = None  # What the file calls it
+    group: str | None = None  # Such as its subject
+
+    def digest(self) -> str:
+        """The same for series that a model can't tell apart, from whatever kind of file."""
+        gaps = np.zeros(0) if self.times is None else np.diff(self.times)
+        numbers = np.concatenate([self.values.ravel(), gaps]).astype(np.float32)
+        # Adding zero turns -0.0 into 0.0. NaN has many spellings, too.
+        canonical = np.where(np.isnan(numbers), np.inf, numbers + 0)
+        return hashlib.blake2b(canonical.tobytes(), digest_size=8).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +39,8 @@ class SeriesSet:
     step_names: list[str] | None = None  # The header's, casefolded, with one series a row
     decimal: str = "."
     unit: str = "line"  # What `Series.line` counts
+    time_format: str = "number"
+    ignored: list[str] = dataclasses.field(default_factory=list)  # The names of columns
 
     @property
     def channels(self) -> int:
@@ -41,7 +52,7 @@ class SeriesSet:
 
     @property
     def has_targets(self) -> bool:
-        return self.series[0].target is not None
+        return any(series.target is not None for series in self.series)
 
     def place_of(self, series: Series) -> str:
         return f"{self.source}, {self.unit} {series.line}"
@@ -52,8 +63,8 @@ class SeriesSet:
     def fingerprint(self) -> str:
         """A hash of the contents, whatever the file's name, comments or line endings."""
         digest = hashlib.sha256(repr(self.labels).encode())
-        for values, times, target, *_ in self.series:
-            digest.update(repr((values.shape, target)).encode())
+        for values, times, target, *_, group in self.series:
+            digest.update(repr((values.shape, target)).encode() + (group or "").encode())
             digest.update(values.tobytes() + (b"" if times is None else times.tobytes()))
         return digest.hexdigest()
 

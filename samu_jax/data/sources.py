@@ -1,9 +1,11 @@
 """Finds the file that a config names, and reads it by its extension."""
 
 import contextlib
-import functools
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+
+import charset_normalizer
 
 from samu_jax.data import npz_format, table_format, ts_format
 from samu_jax.data.layout import Expectation, Layout
@@ -14,6 +16,7 @@ from samu_jax.paths import user_path
 MOST_BYTES = 2**31
 
 _BUNDLED = "bundled:"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def absolute_source(source: str) -> str:
@@ -37,6 +40,21 @@ def reading(source: str) -> Iterator[Path]:
         raise UserError(f"{source}: {error.strerror}") from error
 
 
+def kind_of(source: str) -> str:
+    """Returns "table", "npz" or "ts"."""
+    kinds = {".csv": "table", ".tsv": "table", ".txt": "table", ".npz": "npz"}
+    return kinds.get(Path(source).suffix.lower(), "ts")
+
+
+def _text(source: str, path: Path) -> str:
+    # Among all encodings, a file of numbers has too few letters to tell the right one.
+    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+    if match is None or "\0" in (text := str(match)):
+        raise UserError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    # An accent may be stored apart from its letter.
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
 def read_series(
     source: str, layout: Layout | None = None, expected: Expectation | None = None
 ) -> SeriesSet:
@@ -49,18 +67,23 @@ def read_series(
     """
     layout = layout or Layout()
     with reading(source) as path:
-        # Comments may hold any bytes. The parsers refuse a replaced byte anywhere else.
-        text = functools.partial(path.open, "r", encoding="utf-8-sig", errors="replace")
-        suffix = path.suffix.lower()
-        if suffix == ".npz":
+        if (kind := kind_of(source)) == "npz":
             data = npz_format.read(source, path, layout, expected)
-        elif suffix in (".csv", ".tsv", ".txt"):
-            data = table_format.read(source, text, layout, expected)
-        elif suffix in (".xlsx", ".xls", ".ods", ".npy", ".zip", ".gz", ".parquet", ".arff"):
+        elif kind == "table":
+            data = table_format.read(source, _text(source, path), layout, expected)
+        elif path.suffix.lower() in (
+            ".xlsx",
+            ".xls",
+            ".ods",
+            ".npy",
+            ".zip",
+            ".gz",
+            ".parquet",
+            ".arff",
+        ):
             raise UserError(f"{source}: save it as a .csv, .tsv, .npz or .ts file")
         else:
-            with text() as file:
-                data = ts_format.parse(file.read(), source)
+            data = ts_format.read(source, _text(source, path), layout, expected)
     if expected is None and not data.has_targets:
         raise UserError(f"{source}: the file has no labels or targets to train on")
     return data

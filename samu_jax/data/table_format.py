@@ -1,140 +1,130 @@
 """CSV and TSV files, with one series a row (as in the UCR archive) or one time step a row."""
 
-import array
 import dataclasses
-import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TextIO
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from samu_jax.data import fields
-from samu_jax.data.fields import LineError, quote
+from samu_jax.data import fields, table_doubts
+from samu_jax.data.fields import CellError, quote
 from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import Series, SeriesSet
-from samu_jax.data.table_columns import Columns, columns_of, header_names
+from samu_jax.data.table_columns import Columns, columns_of, header_names, numbers_rows
 from samu_jax.data.table_rows import Table
+from samu_jax.data.table_steps import arrange_steps
 from samu_jax.data.targets import with_targets
+from samu_jax.data.times import read_times
 from samu_jax.errors import UserError
 
 
-class _Record(NamedTuple):
-    line: int
-    name: str | None
-    time: float | None
-    label: str | None
-    values: list[float]
-
-
-def read(
-    source: str, open: Callable[[], TextIO], layout: Layout, expected: Expectation | None
-) -> SeriesSet:
+def read(source: str, text: str, layout: Layout, expected: Expectation | None) -> SeriesSet:
     """Raises a UserError with the source, the line and the cause, if the file is malformed."""
-    table = Table.find(source, open, header_names(layout))
-    columns = columns_of(table, layout, expected)
-    mark = layout.decimal
-    if mark == "auto":
-        cells = (
-            (line, cell)
-            for line, row in table.rows()
-            for cell in [
-                *_pick(row, columns.values),
-                _cell(row, columns.label),
-                _cell(row, columns.time),
-            ]
-        )
-        mark = fields.decimal_mark(source, cells, expected.decimal if expected else None)
+    table = Table(source, text, header_names(layout), layout.label_column == "last")
+    columns, mark = columns_of(table, layout, expected), layout.decimal
+    try:
+        if mark == "auto":
+            mark = fields.decimal_mark(_spellings(table, columns), table.separator, expected)
+        frame, values = _parse(table, columns, mark)
+        texts = {role: frame[i].to_numpy(object) for role, i in columns.roles.items()}
+        times, time_format = read_times(texts.get("time"), mark, layout.time_format, expected)
+    except CellError as error:
+        cells = table.frame().drop(columns=columns.roles.get("series", []))
+        row, place = np.argwhere(cells == error.text)[0]
+        where = f"line {cells.index[row]}, column {columns.names[cells.columns[place]]!r}"
+        raise UserError(f"{source}, {where}: {error}") from None
 
-    records = _records(table, columns, mark)
-    names = _pick(table.header, columns.values) if table.header else None
-    if columns.time is None:
-        steps = names and [name.casefold() for name in names]
-        data = SeriesSet(source, _series_of_rows(source, records), None, None, steps, mark)
-    else:
-        data = SeriesSet(source, _series_of_steps(source, records), None, names, None, mark)
-    if not data.series:
-        raise UserError(f"{source}: the file has a header but no rows")
+    known = expected.value_names if expected else set()
+    is_settled = layout.channel_columns or (expected and expected.length == len(columns.values))
+    places = {
+        name: index
+        for index, name in enumerate(columns.names[i].casefold() for i in columns.values)
+        if name in known or is_settled or not numbers_rows(source, columns, index, values)
+    }
+    used = {*columns.roles.values(), *(columns.values[index] for index in places.values())}
+    ignored = [name or f"column {i + 1}" for i, name in enumerate(columns.names) if i not in used]
+    data = SeriesSet(source, [], None, decimal=mark, time_format=time_format, ignored=ignored)
+    texts["line"] = frame.index.to_numpy()
+    if times is None:
+        data, order = arrange_steps(data, list(places), table.header is not None, layout, expected)
+        series = _series_of_rows(source, texts, values[:, np.vectorize(places.get)(order)])
+    else:  # By name, so that the order of the columns changes nothing.
+        channels = [places[name] for name in sorted(places)]
+        names = [columns.names[columns.values[index]] for index in channels]
+        data = dataclasses.replace(data, channel_names=names)
+        series = _series_of_steps(data, texts, times, values[:, channels])
+    data = dataclasses.replace(data, series=list(series))
+    is_presumed = expected.step_names if expected else not layout.label_column
+    if not table.header and "label" in texts and is_presumed:
+        table_doubts.check_labels_are_first(data)
     return with_targets(data, layout, expected)
 
 
-def _cell(cells: list[str], column: int | None) -> str:
-    return cells[column] if column is not None and column < len(cells) else ""
+def _spellings(table: Table, columns: Columns) -> Iterator[np.ndarray]:
+    """Each channel's distinct cells: in the first rows, which mostly do, and then in all."""
+    groups = [[i] for i in columns.values] if "time" in columns.roles else [columns.values]
+    groups += [[i] for role, i in columns.roles.items() if role in ("label", "time")]
+    for rows in 4, None:
+        cells = table.frame(nrows=rows).to_numpy(object)
+        yield from (pd.unique(cells[:, group].ravel()) for group in groups)
 
 
-def _pick(cells: list[str], columns: list[int] | slice) -> list[str]:
-    return cells[columns] if isinstance(columns, slice) else [_cell(cells, i) for i in columns]
-
-
-def _records(table: Table, columns: Columns, mark: str) -> Iterator[_Record]:
-    for line, cells in table.rows():
-        try:
-            if table.header and len(cells) > len(table.header):
-                raise LineError(
-                    f"the row has {len(cells)} cells, but the header has {len(table.header)}; "
-                    "each column needs a name, and a decimal comma needs quotes"
-                )
-            time = None if columns.time is None else _time(_cell(cells, columns.time), mark)
-            values = [fields.number(cell, mark) for cell in _pick(cells, columns.values)]
-        except LineError as error:
-            hint = table.header and str(error).endswith("not a number")
-            advice = "; config.data.ignore_columns leaves a column out" if hint else ""
-            raise UserError(f"{table.source}, line {line}: {error}{advice}") from None
-        name, label = (
-            None if i is None else _cell(cells, i) for i in (columns.series, columns.label)
+def _parse(table: Table, columns: Columns, mark: str) -> tuple[pd.DataFrame, np.ndarray]:
+    try:
+        frame = table.frame(columns.values, decimal=mark)
+        if (np.abs(values := frame[columns.values].to_numpy(float)) > fields.LARGEST).any():
+            raise ValueError
+    except ValueError:  # Thousands separators, or a fault that must be named
+        frame = table.frame()
+        codes, cells = pd.factorize(frame[columns.values].to_numpy(object).ravel())
+        values = np.array([fields.number(x, mark) for x in cells])[codes].reshape(len(frame), -1)
+    for row, place in np.argwhere(frame[columns.nameless] != "")[:1]:
+        raise UserError(
+            f"{table.source}, line {frame.index[row]}: column {columns.nameless[place] + 1} has "
+            "values, but no name of its own; a decimal comma needs quotes"
         )
-        yield _Record(line, name, time, label, values)
+    return frame, values
 
 
-def _time(text: str, mark: str) -> float:
-    return fields.number(text, mark) if fields.looks_like_number(text) else fields.seconds(text)
-
-
-def _series_of_rows(source: str, records: Iterator[_Record]) -> list[Series]:
-    series, names = [], set()
-    for line, name, _, label, values in records:
-        while values and math.isnan(values[-1]):  # That is how a table pads a short series.
-            values.pop()
-        if not values:
+def _series_of_rows(source: str, texts: dict, values: np.ndarray) -> Iterator[Series]:
+    names = set()
+    for row, line in enumerate(texts["line"].tolist()):
+        label, name, group = _identity(source, texts, [row])
+        if not len(present := np.flatnonzero(~np.isnan(values[row]).all(axis=1))):
             raise UserError(f"{source}, line {line}: the series has no values")
         if name and name in names:
-            raise UserError(
-                f"{source}, line {line}: the series {quote(name)} has a second row; for one time "
-                "step a row, set config.data.time_column"
-            )
+            advice = "for one time step a row, set config.data.time_column"
+            raise UserError(f"{source}, line {line}: {quote(name)} has a second row; {advice}")
         names.add(name)
-        series.append(Series(np.array(values)[:, None], None, label, line, name))
-    return series
+        # Blank cells at the end are how a table pads a short series.
+        yield Series(values[row, : present[-1] + 1].copy(), None, label, line, name, group)
 
 
-@dataclasses.dataclass
-class _Steps:
-    line: int
-    label: str | None
-    rows: array.array  # Each step's line, time and values
-
-
-def _series_of_steps(source: str, records: Iterator[_Record]) -> list[Series]:
-    found: dict[str, _Steps] = {}
-    for line, name, time, label, values in records:
+def _series_of_steps(
+    data: SeriesSet, texts: dict, times: np.ndarray, values: np.ndarray
+) -> Iterator[Series]:
+    source, lines = data.source, texts["line"]
+    for rows in pd.Series(lines).groupby(pd.factorize(texts["series"])[0]).indices.values():
+        line, order = int(lines[rows[0]]), rows[np.argsort(times[rows], kind="stable")]
+        label, name, group = _identity(source, texts, rows)
         if not name:
             raise UserError(f"{source}, line {line}: the row names no series")
-        steps = found.setdefault(name, _Steps(line, label, array.array("d")))
-        steps.label = steps.label or label  # One row of a series is enough to label it.
-        if label and label.casefold() != str(steps.label).casefold():
-            raise UserError(
-                f"{source}, line {line}: the series {quote(name)} is labelled {quote(label)} here "
-                f"and {quote(str(steps.label))} above, but a series has one label"
-            )
-        steps.rows.extend([line, time, *values])
+        if not (gaps := np.diff(times[order])).all():
+            first, second = lines[order[gaps.argmin() :][:2]]
+            raise UserError(f"{source}, line {second}: {quote(name)} had this time on line {first}")
+        if data.time_format.startswith(("%H", "%I")) and (gaps > 12 * 3600).any():
+            raise UserError(f"{source}, line {line}: {quote(name)} may cross midnight; add dates")
+        yield Series(values[order], times[order], label, line, name, group)
 
-    series = []
-    for name, steps in found.items():
-        rows = np.array(steps.rows).reshape(-1, 2 + len(values))
-        rows = rows[np.argsort(rows[:, 1], kind="stable")]
-        if len(repeats := np.flatnonzero(np.diff(rows[:, 1]) == 0)):
-            first, second = rows[repeats[0] : repeats[0] + 2, 0].astype(int)
-            raise UserError(
-                f"{source}, line {second}: the series {quote(name)} had this time on line {first}"
-            )
-        series.append(Series(rows[:, 2:], rows[:, 1], steps.label, steps.line, name))
-    return series
+
+def _identity(source: str, texts: dict, rows: "list[int] | np.ndarray") -> Iterator[str | None]:
+    """A series' one label, name and group. One of its rows is enough to give each."""
+    for role in "label", "series", "group":
+        cells = dict.fromkeys(texts[role][rows] if role in texts else [""])
+        first, *others = [x for x in cells if x.lower() not in fields.MISSING] or [max(cells)]
+        for cell in [x for x in [first, *others] if x.casefold() != first.casefold() or "\n" in x]:
+            line = texts["line"][rows][texts[role][rows] == cell][0]
+            problem = f"the series' {role} is {quote(cell)} here and {quote(first)} above"
+            problem = "a quotation mark is not closed" if "\n" in cell else problem
+            raise UserError(f"{source}, line {line}: {problem}")
+        yield first if role in texts else None

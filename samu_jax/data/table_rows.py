@@ -1,138 +1,132 @@
-"""Finds the separator, the header and the rows of a CSV or TSV file."""
+"""Finds where a table starts, and has pandas parse its rows."""
 
+import collections
 import csv
-import dataclasses
+import io
 import itertools
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterator
-from typing import TextIO
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from samu_jax.data import fields
+from samu_jax.data.series import check_size
 from samu_jax.errors import UserError
 
-_TOP = 50  # The lines in which the table must start
+_TOP = 50  # The rows in which the table must start
+_MISSING = [*(f(x) for x in fields.MISSING for f in (str.lower, str.upper, str.title)), "NaN"]
+_EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
+_OPEN_QUOTE = re.compile(rb'(?m)^(\d+)[^"\n]*(?:"[^"\n]*"[^"\n]*)*"[^"\n]*$')
 
-Row = tuple[int, list[str]]  # A line's number, and its cells less the blank ones at the end
 
-
-@dataclasses.dataclass(frozen=True)
 class Table:
-    """It reads the file again for each pass, so that the text is never all in memory."""
-
-    source: str
-    open: Callable[[], TextIO]
-    separator: str
-    header: list[str] | None = None
-    first_line: int = 1
-
-    @classmethod
-    def find(cls, source: str, open: Callable[[], TextIO], names: Collection[str]) -> "Table":
+    def __init__(self, source: str, text: str, names: Collection[str], label_is_last: bool) -> None:
         """`names` are casefolded ones by which a header can be told from the data."""
-        with open() as file:
-            lines = list(itertools.islice(filter(str.strip, file), 2 * _TOP))
-        # The last lines are the likeliest to be data, rather than titles.
-        table = cls(source, open, _separator(lines[len(lines) // 2 :]))
-        top = list(itertools.islice(table.rows(), _TOP))
-        if not top:
-            raise UserError(f"{source}: the file has no rows")
+        lines = text.split("\n")
+        self.source, self.separator = source, (gap := _separator(lines))
+        ends, top = _top_rows(source, lines, gap)
+        start, has_header = _start(top, names, text)
+        self.header = _names(top[start], top[start + 1 :]) if has_header else None
+        repeated = lines[ends[start] - 1] if has_header else None  # As in files that were joined
+        first = ends[start] + has_header
+        rows = {
+            number: line.rstrip(f"{gap} ")
+            for number, line in enumerate(lines[first - 1 :], first)
+            if line != repeated and line.strip(f'{gap}", ')
+        }
+        if not rows:
+            raise UserError(f"{source}: the file has a header but no rows")
+        if label_is_last and not has_header:  # Rows may be ragged, so it moves to the front.
+            last = re.compile(rf'^(.*?)[{gap}] *("[^"]*"|[^"{gap}]*)$')
+            rows = {number: last.sub(rf"\2{gap}\1", row) for number, row in rows.items()}
+        self.top_width = max(map(len, top[start:]))
+        sizes = (len(x.split()) if gap == " " else x.count(gap) + 1 for x in rows.values())
+        self.width = max(max(sizes), len(self.header or ()))
+        check_size(source, len(rows), self.width)
+        self._body = "".join([f"{number}{gap}{row}\n" for number, row in rows.items()]).encode()
 
-        def starting(line: int, header: list[str] | None) -> "Table":
-            return dataclasses.replace(table, header=header, first_line=line)
+    def frame(self, numeric: Iterable[int] = (), **options: Any) -> pd.DataFrame:
+        """Indexed by line. Columns are numbered from 0, and are text unless they are `numeric`."""
+        names, types = list(range(1 + self.width)), {0: int} | {1 + i: float for i in numeric}
+        options |= dict(names=names, dtype=types, sep=self.separator, skipinitialspace=True)
+        options |= dict(na_values=dict.fromkeys(types, _MISSING), keep_default_na=False)
+        options |= dict(converters=dict.fromkeys(set(names) - set(types), str.strip), **_EXACT)
+        try:
+            frame = pd.read_csv(io.BytesIO(self._body), **options)
+            return frame.set_axis(frame.pop(0)).set_axis(names[:-1], axis=1)
+        except pd.errors.ParserError:
+            line = "".join(f", line {int(x)}" for x in _OPEN_QUOTE.findall(self._body)[:1])
+            raise UserError(f"{self.source}{line}: a quotation mark is not closed") from None
 
-        def could_be_header(cells: list[str]) -> bool:
-            """A label recurs in other rows, as a column's name doesn't."""
-            others = (other for _, other in top if other != cells)
-            return not _is_data(cells) or (
-                _rises(cells) and not any(other[0] == cells[0] for other in others)
-            )
 
-        widest = 0
-        for line, cells in top:
-            header = table._as_header(cells)
-            is_named = any(cell.casefold() in names for cell in header)
-            if is_named and len(cells) > widest and could_be_header(cells):
-                return starting(line + 1, header)
-            widest = max(widest, len(cells) if _is_data(cells) else 0)
-
-        unknown_header = None
-        for index, (line, cells) in enumerate(top):
-            is_wide, below = 2 * len(cells) > widest, top[index + 1 : index + 4]
-            is_unlike_the_rest = below and not any(_rises(other) for _, other in below)
-            if not _is_data(cells):
-                unknown_header = table._as_header(cells) if is_wide else unknown_header
-            elif is_wide and _is_scale(cells) and could_be_header(cells) and is_unlike_the_rest:
-                return starting(line + 1, cells)
-            elif is_wide or not table._is_title(cells):
-                return starting(line, unknown_header)
-        raise UserError(f"{source}: found no header and no numbers in the first {_TOP} rows")
-
-    def top(self) -> list[list[str]]:
-        return [cells for _, cells in itertools.islice(self.rows(), _TOP)]
-
-    def _as_header(self, cells: list[str]) -> list[str]:
-        """NumPy starts a header with a hash and a space."""
-        if self.separator == " " and cells[0] == "#":
-            return cells[1:]
-        return [cells[0].lstrip("# "), *cells[1:]]
-
-    def _is_title(self, cells: list[str]) -> bool:
-        """Such as "Gait study, 2024". A short series' label would recur further down."""
-        if len(cells) > 3 or fields.looks_like_number(cells[0]):
-            return False
-        return not any(other[0] == cells[0] and other != cells for _, other in self.rows())
-
-    def rows(self) -> Iterator[Row]:
-        """Those that aren't blank, nor the header again."""
-        with self.open() as file:
-            reader = csv.reader(file, delimiter=self.separator, skipinitialspace=True, strict=True)
-            end = 0
-            try:
-                for row in reader:
-                    line, end = end + 1, reader.line_num
-                    if "\ufffd" in (text := "".join(row)) or "\0" in text:
-                        raise csv.Error("this is not UTF-8 text; save the file as UTF-8")
-                    if not text.isascii():  # An accent may be stored apart from its letter.
-                        row = [unicodedata.normalize("NFC", cell) for cell in row]
-                    cells = [cell.strip() for cell in row]
-                    while cells and not cells[-1]:
-                        cells.pop()
-                    if cells and line >= self.first_line and cells != self.header:
-                        yield line, cells
-            except csv.Error as error:
-                raise UserError(f"{self.source}, line {end + 1}: {error}") from None
+def is_monotonic(cells: Iterable) -> bool:
+    """As the numbers in a header are."""
+    numbers = pd.to_numeric([str(cell).replace(",", ".") for cell in cells], errors="coerce")
+    return abs(np.sign(gaps := np.diff(numbers[~np.isnan(numbers)])).sum()) == len(gaps) > 0
 
 
 def _separator(lines: list[str]) -> str:
-    unquoted = ["".join(line.strip().split('"')[::2]) for line in lines]
-    for separator in "\t;|":
-        if 2 * sum(separator in line for line in unquoted) > len(lines):
-            return separator
+    """pandas would go by one line, which may be a title, and take a decimal comma for it."""
+    lines = list(itertools.islice(filter(str.strip, lines), 2 * _TOP))
+    unquoted = [re.sub('"[^"]*"', "", line.strip()) for line in lines[len(lines) // 2 :]]
     # A comma between numbers that spaces keep apart is a decimal mark.
-    spaced = [line.split()[1:] for line in unquoted if ", " not in line]
-    count = sum(len(cells) > 1 and all(map(fields.looks_like_number, cells)) for cells in spaced)
-    has_commas = 2 * sum("," in line for line in unquoted) > len(lines)
-    return "," if has_commas and 2 * count <= len(lines) else " "
+    spaced = sum(len(x.split()) > 2 and ", " not in x and _is_data(x.split()) for x in unquoted)
+    gaps = "\t;|" if 2 * spaced > len(unquoted) else "\t;|,"
+    return next((g for g in gaps if 2 * sum(g in x for x in unquoted) > len(unquoted)), " ")
+
+
+def _top_rows(source: str, lines: list[str], gap: str) -> tuple[list[int], list[list[str]]]:
+    """The first rows that aren't blank, less their last blank cells, and the lines they end on."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=gap, skipinitialspace=True)
+    rows = ("\0".join(map(str.strip, row)).rstrip("\0") for row in reader)
+    try:
+        top = dict(itertools.islice(((reader.line_num, row) for row in rows if row), _TOP))
+    except csv.Error as error:
+        raise UserError(f"{source}, line {reader.line_num}: {error}") from None
+    if not top:
+        raise UserError(f"{source}: the file has no rows")
+    return list(top), [row.split("\0") for row in top.values()]
+
+
+def _start(rows: list[list[str]], names: Collection[str], text: str) -> tuple[int, bool]:
+    """Which row is the header or else the first series, below any titles; and if it is a header."""
+    data = [cells for cells in rows if _is_data(cells)]
+    width, widest_above = max(map(len, data or rows)), 0
+    firsts = collections.Counter(cells[0] for cells in set(map(tuple, rows)))
+    for index, cells in enumerate(rows):
+        named = {cell.lstrip("# ").casefold() for cell in cells}.intersection(names)
+        is_clear = any(not x.isdecimal() and x not in ("target", "first", "last") for x in named)
+        # A label recurs in other rows, as a column's name doesn't.
+        is_alone = named and firsts[cells[0]] == 1 and (is_clear or is_monotonic(cells[1:]))
+        is_wide = len(cells) > max(widest_above, width // 4)
+        if named and is_wide and (is_alone or not _is_data(cells)):
+            return index, True
+        widest_above = max(widest_above, len(cells) * _is_data(cells))
+
+    header = None
+    for index, cells in enumerate(rows):
+        is_wide, counted = 2 * len(cells) > width, cells[not cells[0] :]
+        if not _is_data(cells):
+            header = index if is_wide and (data or header is None) else header
+        elif len(cells) > 3 and counted == list(map(str, range(len(counted)))):  # pandas' names
+            return index, not any(map(is_monotonic, rows[index + 1 :][:2]))
+        elif is_wide or len(cells) > 3 or text.count(cells[0]) > 1:  # Unlike "Gait study, 2024"
+            return (index, False) if header is None else (header, True)
+    return header or 0, True
 
 
 def _is_data(cells: list[str]) -> bool:
     """A title may hold a number or two, but a row of data is mostly numbers."""
-    rest = [cell for cell in cells[1:] if cell.lower() not in fields.MISSING]
-    return 2 * sum(map(fields.looks_like_number, rest)) > len(rest)
+    rest = [cell.lower() for cell in cells[1:_TOP] if cell.lower() not in fields.MISSING]
+    return 2 * sum(fields.looks_like_number(x) or x in fields.BOOLEANS for x in rest) > len(rest)
 
 
-def _gaps(cells: list[str]) -> np.ndarray:
-    plain = [cell.replace(",", ".") for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", cell)]
-    return np.diff(np.array(plain, float))
-
-
-def _rises(cells: list[str]) -> bool:
-    """Or falls, as the numbers in a header do."""
-    return abs(np.sign(gaps := _gaps(cells)).sum()) == len(gaps) > 0
-
-
-def _is_scale(cells: list[str]) -> bool:
-    """Evenly spaced numbers, such as times, wavelengths or pandas' default names."""
-    return len(gaps := _gaps(cells)) > 2 and _rises(cells) and np.allclose(gaps, gaps[0])
+def _names(cells: list[str], rows: list[list[str]]) -> list[str]:
+    """NumPy starts a header with a hash, and R leaves out the name of its row names."""
+    names = cells[cells[0] == "#" and len(cells) > max(map(len, rows), default=0) :]
+    if names[0] == "X" and "x" in names and all(row[0].isdecimal() for row in rows):
+        return ["", *names[1:]]  # R's name for a nameless column, which differs by case alone
+    row_names = {row[0] for row in rows if len(row) == len(names) + 1}
+    return [""] * (len(row_names) == len(rows) > 1) + [names[0].lstrip("# "), *names[1:]]

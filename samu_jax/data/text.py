@@ -8,6 +8,11 @@ import numpy as np
 from samu_jax.data.sources import reading
 from samu_jax.errors import UserError
 
+_PASSAGES, _PASSAGE = 20, 256  # How many are looked for, and the bytes of each
+_PACKED_SUFFIXES = ".npy", ".npz", ".bin", ".pt", ".pkl", ".arrow", ".parquet", ".h5", ".bz2"
+# Of NumPy, zip, gzip, xz and zstd files
+_PACKED_OPENINGS = b"\x93NUMPY", b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"
+
 
 class Corpus(NamedTuple):
     """In the file's order."""
@@ -16,6 +21,15 @@ class Corpus(NamedTuple):
     validation: np.ndarray
     test: np.ndarray
     fingerprint: str
+
+
+def check_is_text(source: str) -> None:
+    """A model of the bytes of an archive or of token ids would train, and mean nothing."""
+    with reading(source) as path, path.open("rb") as file:
+        if path.suffix.lower() in _PACKED_SUFFIXES or file.read(8).startswith(_PACKED_OPENINGS):
+            raise UserError(
+                f"{source} holds token ids, arrays or compressed data, but must be plain text"
+            )
 
 
 def read_bytes(source: str) -> np.ndarray:
@@ -28,6 +42,14 @@ def read_bytes(source: str) -> np.ndarray:
 
 def fingerprint(content: np.ndarray) -> str:
     return hashlib.sha256(content.data).hexdigest()
+
+
+def share_within(test: np.ndarray, train: np.ndarray) -> float:
+    """Of some passages from across `test`, the share that `train` has word for word."""
+    if len(test) < _PASSAGE:
+        return 0.0
+    starts, whole = np.linspace(0, len(test) - _PASSAGE, _PASSAGES).astype(int), train.tobytes()
+    return float(np.mean([test[i : i + _PASSAGE].tobytes() in whole for i in starts]))
 
 
 def split_corpus(content: np.ndarray, validation_fraction: float, test_fraction: float) -> Corpus:

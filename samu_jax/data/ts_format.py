@@ -5,22 +5,30 @@ by colons, then its target. A channel is `value,value,...`, or `(time,value),...
 """
 
 import dataclasses
+import datetime
 import math
 import re
 
 import numpy as np
 
-from samu_jax.data.fields import LARGEST, LineError, quote, seconds
+from samu_jax.data import targets
+from samu_jax.data.fields import LARGEST, MISSING, quote
+from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import MOST_VALUES, Series, SeriesSet, match_label
 from samu_jax.errors import UserError
 
 _MISSING = {"?", "nan"}
+_FEW_FRACTIONS = 4  # As doses may be, which are classes
 _FLAGS = {"timestamps", "missing", "univariate", "equallength", "classlabel", "targetlabel"}
 _TARGET_FLAGS = {"classlabel", "targetlabel"}
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _PAIR = r"\(([^(),]*),([^(),]*)\)"
 _PAIRS = re.compile(rf"\s*{_PAIR}\s*(?:,\s*{_PAIR}\s*)*")
 _COLON_OR_PAIR = re.compile(r"\([^()]*\)|:")
+
+
+class LineError(Exception):
+    """A fault in the line being read."""
 
 
 @dataclasses.dataclass
@@ -37,22 +45,33 @@ class _Header:
         return bool(self.flags & _TARGET_FLAGS)
 
 
-def parse(text: str, source: str) -> SeriesSet:
-    """Parses a file's text.
+def read(source: str, text: str, layout: Layout, expected: Expectation | None) -> SeriesSet:
+    """Raises a UserError with the source, the line and the cause, if the file is malformed."""
+    data = parse(text, source, expected)
+    declared = "number" if data.labels is None else "class"
+    if layout.target not in ("auto", declared):
+        texts = [s._replace(target="" if s.target is None else str(s.target)) for s in data.series]
+        return targets.with_targets(SeriesSet(source, texts, None), layout, expected)
+    numbers = targets.as_numbers(set(data.labels or ()))
+    if layout.target == "auto" and len(numbers) == len(data.labels or ()):
+        fractions = sum(not value.is_integer() for value in numbers.values())
+        if fractions > _FEW_FRACTIONS or targets.may_be_measurements(set(numbers.values())):
+            raise UserError(  # sktime writes a regression's targets so.
+                f"{source}: @classLabel lists {len(numbers)} numbers, which may be measurements; "
+                "set config.data.target to 'class' or 'number'"
+            )
+    return data
 
-    Raises:
-        UserError: With the source, the line and the cause, if the file is malformed.
-    """
+
+def parse(text: str, source: str, expected: Expectation | None = None) -> SeriesSet:
     header, series = _Header(), []
     for number, line in enumerate(text.split("\n"), start=1):
         line = line.strip()
         if not line or line.startswith(("#", "%")):
             continue
         try:
-            if "\ufffd" in line or "\0" in line:
-                raise LineError("this is not UTF-8 text; save the file as UTF-8")
             if header.is_complete:
-                series.append(_read_series(line, number, header))
+                series.append(_read_series(line, number, header, expected))
             else:
                 _read_header_line(line, header)
         except LineError as error:
@@ -69,7 +88,7 @@ def _read_header_line(line: str, header: _Header) -> None:
             f"expected a .ts header line such as @data, or a # comment, but found {quote(line)}"
         )
     tag, *words = line.split()
-    key = tag[1:].lower()
+    key = tag[1:].lower().replace("_", "")
     if key in _FLAGS:
         if not words or words[0].lower() not in ("true", "false"):
             raise LineError(f"{tag} must be followed by true or false")
@@ -110,7 +129,7 @@ def _count(tag: str, words: list[str]) -> int:
     return int(words[0])
 
 
-def _read_series(line: str, number: int, header: _Header) -> Series:
+def _read_series(line: str, number: int, header: _Header, expected: Expectation | None) -> Series:
     if line.startswith("@"):
         raise LineError(f"the header line {quote(line)} comes after @data")
     has_times = "timestamps" in header.flags
@@ -122,15 +141,24 @@ def _read_series(line: str, number: int, header: _Header) -> Series:
         fields = line.split(":")
     channels = [field.strip() for field in fields]
     target = channels.pop() if header.has_targets else None
-    if not channels or target == "":
+    if not channels or (target == "" and not expected):
         raise LineError("expected the values, a colon and the target; is the line cut short?")
+    # aeon and sktime end a line with a colon, even where no target follows.
+    count = header.channels or (expected.channels if expected else None)
+    if target is None and len(channels) > 1 and not channels[-1] and len(channels) != count:
+        channels.pop()
+    if (
+        expected
+        and str(target).lower() in MISSING
+        and not match_label(str(target), header.labels or [])
+    ):
+        target = None
 
     header.channels = header.channels or (1 if "univariate" in header.flags else len(channels))
     if len(channels) != header.channels:
         raise LineError(
-            f"expected {header.channels} channel(s) and {'a' if target else 'no'} target, "
-            "separated by colons, "
-            f"but found {len(fields)} fields"
+            f"expected {header.channels} channel(s) and {'a' if header.has_targets else 'no'} "
+            f"target, separated by colons, but found {len(fields)} fields"
         )
     values, times = _timed_channels(channels) if has_times else (_plain_channels(channels), None)
     if len(values) == 0:
@@ -196,7 +224,14 @@ def _blank(length: int, channels: int) -> np.ndarray:
 def _time(stamp: str) -> float:
     if _NUMBER.fullmatch(stamp):
         return _number(stamp)
-    return seconds(stamp)
+    try:
+        moment = datetime.datetime.fromisoformat(stamp)
+    except ValueError:
+        raise LineError(
+            f"the timestamp {quote(stamp)} is neither a number nor an ISO 8601 date, "
+            "such as 2024-03-01 12:00:00"
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
 def _target(text: str, labels: list[str] | None) -> str | float:

@@ -9,7 +9,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from samu_jax import ops
-from samu_jax.cells import LRUCell, MinGRUCell, RealTime, RGLRUCell, RTUCell, SAMUCell
+from samu_jax.cells import LinearCell, LRUCell, MinGRUCell, RealTime, RGLRUCell, RTUCell, SAMUCell
+from samu_jax.cells.samu import SIGNALS
 from samu_jax.models.memoryless import MemorylessCell
 from samu_jax.ops import backends
 from samu_jax.ops.requests import Recurrence
@@ -65,6 +66,10 @@ class CellSpec:
         return CELLS[self.cell].recurrence is not None
 
     @property
+    def has_tracer(self) -> bool:
+        return getattr(type(self.build()), "tracer", LinearCell.tracer) is not LinearCell.tracer
+
+    @property
     def takes_selector(self) -> bool:
         return "selector" in getattr(CELLS[self.cell].cell_class, "side_inputs", ())
 
@@ -98,15 +103,19 @@ class CellEntry(NamedTuple):
     recurrence: Recurrence | None = None
     settings: tuple[str, ...] = ()
     input_is_state_sized: bool = False
+    undecayed: tuple[str, ...] = ()  # Parameters with several axes that aren't weight matrices
 
 
 _MODAL = ("r_min", "r_max", "max_phase", "implementation")
+_DIRECTIONS = tuple(f"{signal}_direction" for signal in SIGNALS)  # Their length has no effect.
 
 CELLS: dict[str, CellEntry] = {
-    "samu": CellEntry(SAMUCell, 2, "samu", (*_MODAL, "gamma", "groups", "control_scale")),
+    "samu": CellEntry(
+        SAMUCell, 2, "samu", (*_MODAL, "gamma", "groups", "control_scale"), False, _DIRECTIONS
+    ),
     "rtu": CellEntry(RTUCell, 2, "samu", (*_MODAL, "gamma")),
     "lru": CellEntry(LRUCell, 2, "samu", _MODAL),
-    "rglru": CellEntry(RGLRUCell, 1, "rglru", ("num_blocks", "implementation"), True),
+    "rglru": CellEntry(RGLRUCell, 1, "rglru", ("num_blocks", "implementation"), True, ("b",)),
     "mingru": CellEntry(MinGRUCell, 1, "mingru", ("implementation",)),
     "gru": CellEntry(nn.GRUCell),
     "lstm": CellEntry(nn.OptimizedLSTMCell, 2),

@@ -1,7 +1,8 @@
-"""Saves and restores a learner's state. Orbax commits a checkpoint by renaming its folder."""
+"""Saves and restores a learner's state."""
 
 import contextlib
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,83 +16,100 @@ from samu_jax.errors import UserError
 from samu_jax.training.learner import State
 
 _KEPT = 2
+_UNCHECKED, _DISCARDED = "unchecked", "discarded"
 # Orbax globs a path, turns its backslashes into slashes, and takes `gs:` or a leading `/s3/` for a
 # bucket. TensorStore refuses `.__lock`, and bytes that aren't UTF-8.
 _MISREAD = re.compile(r"[*?[\\\ud800-\udfff]|(gs|s3):/|\.__lock|^/(gs|gcs|s3|az|hf)/")
 
 
 class Checkpoints:
-    """The checkpoints in a folder, by the number of updates made.
+    """The checkpoints in a folder, each named for the number of updates made.
 
-    Args:
-        folder: Any path.
-        is_trainer: Whether this process trains there, and may clear away what a kill left.
+    One gets that name only after it has been read back, and loses it before it is deleted.
     """
 
-    def __init__(self, folder: Path, is_trainer: bool = False) -> None:
-        self._folder, self._is_trainer = folder, is_trainer
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def steps(self) -> list[int]:
+        paths = self._folder.iterdir() if self._folder.is_dir() else ()
+        return sorted(int(path.name) for path in paths if path.name.isdecimal())
 
     def latest_step(self) -> int | None:
-        with self._open() as checkpointer:
-            return None if checkpointer.latest is None else checkpointer.latest.step
+        return max(self.steps(), default=None)
 
     def save(self, step: int, state: State) -> None:
-        with self._open() as checkpointer:
-            # As NumPy arrays, which record no devices, so that any machine can restore them.
-            checkpointer.save_checkpointables(step, jax.device_get(state))
-        # The next save deletes the checkpoint before this one, so this one must be readable.
-        self._read(step, state)
+        self._folder.mkdir(exist_ok=True)
+        self._clear_leftovers()
+        # As NumPy arrays, which record no devices, so that any machine can restore them.
+        state = jax.tree.map(np.asarray, state)
+        try:
+            with self._open() as folder:
+                ocp.save_checkpointables(folder / _UNCHECKED, jax.tree.map(_storable, state))
+            found = jax.tree.leaves(self._read(_UNCHECKED, state))
+            if [x.tobytes() for x in found] != [x.tobytes() for x in jax.tree.leaves(state)]:
+                raise ValueError("it reads back with other values")
+        except Exception as error:  # Orbax and TensorStore share no base class.
+            self._clear_leftovers()
+            raise UserError(
+                f"the checkpoint of step {step} could not be saved in {self._folder}, and the ones "
+                f"before it are kept: {str(error).partition(chr(10))[0]}"
+            ) from error
+        (self._folder / _UNCHECKED).rename(self._folder / str(step))
+        for old in self.steps()[:-_KEPT]:
+            shutil.rmtree((self._folder / str(old)).rename(self._folder / _DISCARDED))
 
     def restore(self, step: int, shapes: State) -> State:
-        """Returns those parts of the state that `shapes` has. An empty axis may have grown."""
-        return jax.device_put(self._read(step, shapes))
+        """Returns those parts of the state that `shapes` has."""
+        try:
+            return jax.device_put(self._read(str(step), shapes))
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(
+                f"the checkpoint {self._folder / str(step)} is damaged, or is not of the model in "
+                "config.json. Move it away to use the one before it"
+            ) from error
 
-    def _read(self, step: int, shapes: State) -> State:
+    def _read(self, name: str, shapes: State) -> State:
         like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-        folder = self._folder / str(step)
-        with self._open() as checkpointer:
-            try:
-                state: Any = checkpointer.load_checkpointables(step, like)
-            except Exception as error:  # Orbax and TensorStore share no base class.
-                raise UserError(
-                    f"the checkpoint {folder} is damaged, or is not of the model in config.json. "
-                    "Move it away to use the one before it"
-                ) from error
-        if not jax.tree.all(jax.tree.map(_fits, state, like)):
-            raise UserError(f"the checkpoint {folder} is not of the model in config.json")
+        with self._open() as folder:
+            state: Any = ocp.load_checkpointables(folder / name, jax.tree.map(_storable, like))
+        state = jax.tree.map(lambda blank, x: x if blank.size else blank, like, state)
+        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, like):
+            raise UserError(
+                f"the checkpoint {self._folder / name} is not of the model in config.json"
+            )
         return state
 
+    def _clear_leftovers(self) -> None:
+        """Those of a kill. Orbax writes to a folder of its own, and then renames that."""
+        for path in self._folder.iterdir():
+            if path.name in (_UNCHECKED, _DISCARDED) or ".orbax-checkpoint-tmp" in path.name:
+                shutil.rmtree(path)
+
     @contextlib.contextmanager
-    def _open(self) -> Iterator[ocp.training.Checkpointer]:
+    def _open(self) -> Iterator[Path]:
         """For one operation, since a temporary link might not outlast a long run."""
         context = ocp.Context()
-        if self._is_trainer:
-            self._folder.mkdir(exist_ok=True)
-            if jax.process_count() > 1:  # Or Orbax would wait for the others.
-                context.multiprocessing.active_processes = {0}
-        with (
-            context,
-            _plain_path(self._folder) as path,
-            ocp.training.Checkpointer(
-                path,
-                preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
-                cleanup_tmp_directories=self._is_trainer,
-            ) as checkpointer,
-        ):
-            yield checkpointer
+        if jax.process_count() > 1:  # Or Orbax would wait for the others.
+            context.multiprocessing.primary_host = jax.process_index()
+            context.multiprocessing.active_processes = {jax.process_index()}
+        with context, _plain_path(self._folder) as path:
+            yield path
 
 
 def read_latest(folder: Path, shapes: State) -> tuple[int, State]:
     """Returns the latest step and its state. It changes nothing, so a trainer may be at work."""
     checkpoints = Checkpoints(folder)
-    if folder.is_dir() and (step := checkpoints.latest_step()) is not None:
-        return step, checkpoints.restore(step, shapes)
-    raise UserError(f"{folder} has no checkpoint yet")
+    if (step := checkpoints.latest_step()) is None:
+        raise UserError(f"{folder} has no checkpoint yet")
+    return step, checkpoints.restore(step, shapes)
 
 
-def _fits(stored: np.ndarray, like: np.ndarray) -> bool:
-    axes = zip(np.shape(stored), like.shape, strict=True)
-    return np.ndim(stored) == like.ndim and all(size in (0, found) for found, size in axes)
+def _storable(array: np.ndarray) -> np.ndarray:
+    """Orbax refuses an empty array."""
+    return array if array.size else np.zeros(1, array.dtype)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,15 @@
 """The commands `samu-train` and `samu-eval`, which are also `train.py` and `eval.py`."""
 
-import functools
 import re
+import sys
 from typing import Any
 
 import jax
 from absl import flags
 
-from samu_jax.errors import UserError
+from samu_jax.errors import UserError, plain
 from samu_jax.training import devices
-from samu_jax.training.command_line import DEFINERS, exit_with, parse, parse_with_config
+from samu_jax.training.command_line import DEFINERS, exit_with, parse, parse_with_config, wants_help
 from samu_jax.training.evaluation import OPTIONS, evaluate
 from samu_jax.training.loop import train
 from samu_jax.training.process import keep_compiled_programs
@@ -31,9 +31,13 @@ def train_main() -> None:
         )
         flags.DEFINE_integer("processes", None, "How many train together.", 1, flag_values=values)
         flags.DEFINE_integer("process", None, "Which this is, from 0.", 0, flag_values=values)
-        config = parse_with_config(argv, values, train_main.__doc__)
-        _join_processes(values.coordinator, values.processes, values.process)
-        keep_compiled_programs(values.workdir)
+        # A config file may ask JAX for its devices, and after that no process can join.
+        if not wants_help(argv):
+            values(argv, known_only=True)
+            _join_processes(values.coordinator, values.processes, values.process)
+            keep_compiled_programs(values.workdir)
+        with devices.all_or_none():
+            config = parse_with_config(argv, values, train_main.__doc__)
         result = train(config, values.workdir)
         return result if devices.is_leader() else None
 
@@ -65,18 +69,23 @@ def eval_main() -> None:
         options["report"] = values.report or values.report == ""
         if values.prompt is None:
             return evaluate(values.workdir, implementation=values.implementation, **options)
-        show = functools.partial(print, end="", flush=True)
-        evaluate(values.workdir, implementation=values.implementation, on_text=show, **options)
+        evaluate(values.workdir, implementation=values.implementation, on_text=_show, **options)
         print()
         return None
 
     exit_with(run)
 
 
+def _show(text: str) -> None:
+    print(plain(text, but="\n\t") if sys.stdout.isatty() else text, end="", flush=True)
+
+
 def _join_processes(coordinator: str | None, count: int | None, index: int | None) -> None:
     if (coordinator, count, index) == (None, None, None):
         return
     if coordinator == "auto":
+        if (count, index) != (None, None):
+            raise UserError("--coordinator=auto finds --processes and --process by itself")
         try:
             jax.distributed.initialize()
         except ValueError as error:

@@ -8,7 +8,7 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict
 
-from samu_jax.errors import UserError
+from samu_jax.errors import UserError, plain
 from samu_jax.training.config import load_config, settings_of, type_of
 from samu_jax.training.loop import NonFiniteError
 from samu_jax.training.process import keep_freed_memory
@@ -21,12 +21,20 @@ DEFINERS: dict[type, Any] = {
 }
 
 
+def wants_help(argv: list[str]) -> bool:
+    return bool({"-h", "--help"} & set(argv))
+
+
 def parse(argv: list[str], values: flags.FlagValues, summary: str | None) -> None:
-    if {"-h", "--help"} & set(argv):
+    if wants_help(argv):
         lines = (f"  --{name}={values[name].default}  {values[name].help}" for name in values)
         print(summary, "", *lines, sep="\n")
         sys.exit(0)
-    if stray := values(argv)[1:]:
+    try:
+        stray = values(argv)[1:]
+    except flags.Error as error:
+        raise UserError(" ".join(str(error).split())) from error
+    if stray:
         raise UserError(f"unexpected argument {stray[0]!r}; flags look like --name=value")
 
 
@@ -53,7 +61,7 @@ def exit_with(run: Callable[[list[str]], dict[str, Any] | None]) -> None:
         if (result := run(sys.argv)) is not None:
             print(json.dumps(result, indent=2))
     except (UserError, NonFiniteError, flags.Error, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {plain(error)}")
     except KeyboardInterrupt:
         print("Interrupted. Training resumes from its last checkpoint.", file=sys.stderr)
         sys.exit(130)

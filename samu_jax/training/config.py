@@ -85,13 +85,31 @@ def check_config(config: ConfigDict, defaults: ConfigDict, rules: Mapping[str, R
             raise UserError(f"config.{key} is {settings[key]!r}, but must be {requirement}")
 
 
-def load_config(name: str) -> ConfigDict:
-    """Runs a config file, given by its path or by the name of one that ships in the package."""
-    shipped = {
+def refuse_unused(config: ConfigDict, defaults: ConfigDict, unused: Mapping[str, str]) -> None:
+    """Raises a UserError if the user has changed a setting that has no effect, for these reasons.
+
+    A shipped config's own values aren't the user's: its modes stay when a flag picks a GRU.
+    """
+    settings = settings_of(config)
+    if changed := [key for key in unused if settings[key] != settings_of(defaults)[key]]:
+        recipes = [settings_of(load_config(name)) for name in _shipped()]
+        recipes = [settings_of(defaults), *(x for x in recipes if x["task"] == config.task)]
+        nearest = min(recipes, key=lambda x: sum(x.get(k) != v for k, v in settings.items()))
+        for key in (key for key in changed if settings[key] != nearest[key]):
+            raise UserError(f"config.{key} would have no effect, since {unused[key]}; leave it out")
+
+
+def _shipped() -> dict[str, str]:
+    return {
         file.name.removesuffix(".py"): str(file)
         for file in resources.files("samu_configs").iterdir()
         if file.name.endswith(".py") and not file.name.startswith("_")
     }
+
+
+def load_config(name: str) -> ConfigDict:
+    """Runs a config file, given by its path or by the name of one that ships in the package."""
+    shipped = _shipped()
     path = user_path(shipped.get(name, name))
     if not path.is_file():
         raise UserError(

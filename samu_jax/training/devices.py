@@ -64,6 +64,14 @@ def from_leader(tree: Any) -> Any:
     return multihost_utils.broadcast_one_to_all(tree) if jax.process_count() > 1 else tree
 
 
+def json_from_leader(value: Any) -> Any:
+    if jax.process_count() == 1:
+        return value
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    size = int(from_leader(np.int32(len(text))))
+    return json.loads(np.asarray(from_leader(np.resize(text, size)), np.uint8).tobytes())
+
+
 @contextlib.contextmanager
 def all_or_none() -> Iterator[None]:
     """A mistake that one process finds stops them all, and none is left waiting for it."""

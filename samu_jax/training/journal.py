@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.history import History
 from samu_jax.training.learner import Learner, State
-from samu_jax.training.progress import Advance, show_progress
+from samu_jax.training.progress import Advance, show_data, show_progress
 from samu_jax.training.run_folder import RunFolder, new_workdir
 
 
@@ -75,7 +75,8 @@ def open_journal(
     """Claims the folder. Also yields its last checkpoint's step and state, or 0 and None."""
     folder = RunFolder(workdir or new_workdir())
     with folder.claim(config, horizon, learner.metadata()):
-        checkpoints = Checkpoints(folder.checkpoints, is_trainer=True)
+        show_data(learner.summary())
+        checkpoints = Checkpoints(folder.checkpoints)
         start = checkpoints.latest_step() or 0
         state = None
         if start:

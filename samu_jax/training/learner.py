@@ -13,7 +13,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
-from samu_jax.models import CellSpec, Hawk
+from samu_jax.models import CELLS, CellSpec, Hawk
 from samu_jax.ops import backends
 from samu_jax.ops.sharding import replicate
 from samu_jax.training.config import Rule
@@ -23,8 +23,6 @@ Metrics = dict[str, Any]
 Seed = Any  # An int, or `seed_of(config)` as it passes through `jit`
 
 _FINAL_LEARNING_RATE = 0.01  # Of the peak. Not zero, so that a run that is extended still learns.
-# Weight matrices. Decay would bias time scales, gains and offsets.
-_DECAYED = {"kernel", "w", "wx1", "wx2", "c_real", "c_imaginary", "gate_kernel", "candidate_kernel"}
 
 
 class Learner(Protocol):
@@ -44,6 +42,14 @@ class Learner(Protocol):
         Under "fingerprints" it has a hash of the data for each config key that names a file.
         """
         ...
+
+    def summary(self) -> dict[str, Any]:
+        """What was read, for the user to check. Each value is a number, a text or some texts."""
+        return {}
+
+    def unused_settings(self) -> dict[str, str]:
+        """The keys that have no effect on this job, each with the reason."""
+        return {}
 
     def initial_state(self, seed: Seed) -> State:
         """Compiled functions take the seed as an argument, so that all seeds share their code."""
@@ -75,11 +81,20 @@ class SavedRun(NamedTuple):
     metadata: dict[str, Any]
     restore: Callable[[State], State]  # From the shapes of some parts of the state, those parts
 
+    def check_unchanged(self, key: str, fingerprint: str) -> None:
+        """Of the file that this setting names."""
+        if fingerprint != self.metadata["fingerprints"][key]:
+            raise UserError(
+                f"{self.config[key]} has changed since training, so it no longer has the run's "
+                "test data; name a file to score with --data"
+            )
+
 
 class Task(NamedTuple):
     defaults: Callable[[], ConfigDict]
     rules: Mapping[str, Rule]  # For the settings that are the task's own
-    learner: Callable[[ConfigDict, int], Learner]  # It also takes the schedule's horizon.
+    # From the config and the schedule's horizon; on a resume, also from the stored `metadata`.
+    learner: Callable[..., Learner]
     # It takes a `SavedRun`, `eval.py`'s options as keywords, and `on_findings` for a report.
     evaluate: Callable[..., Metrics]
     files: tuple[str, ...] = ()  # The settings that are paths
@@ -91,12 +106,20 @@ def cell_spec(config: ConfigDict) -> CellSpec:
         spec = CellSpec(**{f.name: config.model[f.name] for f in dataclasses.fields(CellSpec)})
     except ValueError as error:
         raise UserError(f"config.model: {error}") from error
-    if config.get("credit") == "real_time" and not spec.is_linear:
+    if config.get("credit") == "real_time" and not spec.has_tracer:
         raise UserError(
-            f"config.credit is 'real_time', which needs a linear cell, not {spec.cell!r}"
+            f"config.credit is 'real_time', but {spec.cell!r} is not a linear cell with a tracer"
         )
     _check_device(spec.implementation)
     return spec
+
+
+def unused_by_cell(config: ConfigDict) -> dict[str, str]:
+    cell = config.model.cell
+    of_others = {key for entry in CELLS.values() for key in entry.settings} - {
+        *CELLS[cell].settings
+    }
+    return {f"model.{key}": f"the cell {cell} has no such setting" for key in sorted(of_others)}
 
 
 def hawk(config: ConfigDict, vocabulary: int | None, outputs: int) -> Hawk:
@@ -127,11 +150,14 @@ def cosine_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
     )
 
 
-def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
-    """Clipped AdamW, with weight decay on weight matrices alone."""
+def make_optimizer(
+    config: ConfigDict, schedule: optax.Schedule, spec: CellSpec
+) -> optax.GradientTransformation:
+    """Clipped AdamW. It decays matrices alone, since decay would bias time scales and offsets."""
+    spared = "embedding", *CELLS[spec.cell].undecayed
 
     def is_decayed(params: Any) -> Any:
-        return path_aware_map(lambda path, _: path[-1] in _DECAYED, params)
+        return path_aware_map(lambda path, x: x.ndim > 1 and path[-1] not in spared, params)
 
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm),
@@ -157,9 +183,9 @@ def compile_update(update: Callable[..., tuple[State, Metrics]]) -> Callable[...
 class Descent:
     """Supervised learning's optimiser, on a cosine schedule over `horizon` updates."""
 
-    def __init__(self, config: ConfigDict, horizon: int) -> None:
+    def __init__(self, config: ConfigDict, horizon: int, spec: CellSpec) -> None:
         self._schedule = cosine_schedule(config, horizon)
-        self._optimizer = make_optimizer(config, self._schedule)
+        self._optimizer = make_optimizer(config, self._schedule, spec)
 
     def start(self, params: Any) -> State:
         return {"params": params, "optimizer": self._optimizer.init(params)}

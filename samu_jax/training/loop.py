@@ -13,9 +13,9 @@ from ml_collections import ConfigDict
 import samu_jax
 from samu_jax.data.sources import absolute_source
 from samu_jax.training import devices
-from samu_jax.training.config import settings_of
+from samu_jax.training.config import refuse_unused, settings_of
 from samu_jax.training.journal import Journal, open_journal
-from samu_jax.training.learner import Learner, Metrics, State, seed_of
+from samu_jax.training.learner import Learner, Metrics, State, seed_of, unused_by_cell
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
 from samu_jax.training.tasks import checked_task
 
@@ -39,17 +39,29 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
         UserError: If the config, the data or the folder is at fault. Nothing has compiled yet.
         NonFiniteError: If the loss, the gradient or the parameters stop being finite.
     """
+    return run(config, workdir, refuses_unused=True)
+
+
+def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) -> dict[str, Any]:
+    """As `train`. A comparison checks its settings itself, since some are for only some cells."""
     with devices.all_or_none():
         task, config, settings = checked_task(config), copy.deepcopy(config), settings_of(config)
         config.update_from_flattened_dict({k: absolute_source(settings.pop(k)) for k in task.files})
-        horizon = config.steps
+        horizon, stored = config.steps, None
         if workdir and devices.is_leader():
-            horizon = RunFolder(workdir).horizon_for(config)
-    horizon = int(devices.from_leader(horizon))
+            folder = RunFolder(workdir)
+            horizon, stored = (
+                folder.horizon_for(config),
+                folder.record() if folder.holds_run else None,
+            )
+    horizon, stored = devices.json_from_leader([horizon, stored])
 
     with contextlib.ExitStack() as stack:
         with devices.all_or_none():
-            learner = stack.enter_context(contextlib.closing(task.learner(config, horizon)))
+            learner = stack.enter_context(contextlib.closing(task.learner(config, horizon, stored)))
+            if refuses_unused and not stored:
+                unused = unused_by_cell(config) | learner.unused_settings()
+                refuse_unused(config, task.defaults(), unused)
             spread = spread_for(learner)
         devices.check_same([settings, learner.metadata()["fingerprints"]])
         scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
@@ -70,6 +82,7 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
             "workdir": str(journal.folder.path) if journal else None,
             "step": config.steps,
             **learner.report(spread.here(state)),
+            "data": learner.summary(),
             "implementation": learner.spec.resolved_implementation(*scan_shape),
             "state_bytes": learner.state_bytes,
             "device": jax.devices()[0].device_kind,

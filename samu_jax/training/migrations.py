@@ -1,4 +1,4 @@
-"""Brings the config of an older run folder up to date, without changing what it means."""
+"""Brings an older run folder's config and record up to date, without changing what they mean."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from samu_jax.envs.registry import most_steps
 
 # By task and dotted key
-_ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {}
+_ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
+    "series": {"data.group_column": "", "data.channel_columns": "", "data.time_format": "auto"},
+}
 
 
 def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
@@ -37,3 +39,8 @@ def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
         if most and settings["env.time_limit"] > most:  # It had no effect, and is now refused.
             settings["env.time_limit"] = 0
     return unflatten_dict(settings, sep=".")
+
+
+def record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
+    """Its splits took no notice of equal series, and must stay as they were."""
+    return {"keeps_equal_series_together": False} | record if "encoding" in record else record

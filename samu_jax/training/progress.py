@@ -1,19 +1,33 @@
 """Shows how a run is going: a bar on a terminal, and plain lines in a log."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from rich import progress
 from rich.console import Console
 
+from samu_jax.errors import plain
+
 Advance = Callable[[int, dict[str, float], bool], None]
 
 _SHOWN = "loss", "return", "validation_"
+_LISTED = 12
 
 
 def format_metrics(metrics: dict[str, float]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+
+
+def show_data(summary: dict[str, Any]) -> None:
+    """Says what was read, so that a misread file is seen before any time goes into it."""
+    for key, value in summary.items():
+        if isinstance(value, list):
+            more = [f"and {len(value) - _LISTED} more"] if len(value) > _LISTED else []
+            value = ", ".join(value[:_LISTED] + more) or "none"
+        print(plain(f"{key.replace('_', ' ').capitalize()}: {value}"), file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -36,6 +50,7 @@ def show_progress(workdir: Path, start: int, total: int) -> Iterator[Advance]:
         if is_milestone:
             console.print(f"step {step}/{total}  {format_metrics(shown)}")
 
-    console.print(f"Resuming {workdir} from step {start}." if start else f"Training in {workdir}.")
+    name = plain(workdir)
+    console.print(f"Resuming {name} from step {start}." if start else f"Training in {name}.")
     with bar:
         yield advance

@@ -95,7 +95,7 @@ class RunFolder:
                 f"{self._record} has format version {record.get('format_version')}, but this "
                 f"release of samu-jax reads up to version {FORMAT_VERSION}"
             )
-        return record
+        return migrations.record_from_format_2(record) if record["format_version"] < 3 else record
 
     def horizon_for(self, config: ConfigDict) -> int:
         """Returns the length of the schedule, or refuses if `config` may not run here."""
@@ -144,9 +144,12 @@ class RunFolder:
         return read_json(self._result) if self._result.exists() else None
 
     def rows(self) -> list[dict[str, Any]]:
-        """Each update's metrics, less the part of a row that a kill may have left at the end."""
-        text = self.metrics.read_text() if self.metrics.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        """Each update's metrics, less any lines that a kill or a full disk has torn."""
+        rows = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else ():
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line.decode()))
+        return [row for row in rows if isinstance(row, dict) and "step" in row]
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_json(self._result, result)

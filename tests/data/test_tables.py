@@ -24,20 +24,6 @@ STEPS = dict(series_column="who", time_column="when", label_column="activity")
 VALUES = [[0.5, 1.25, -2], [3, NAN, 1000.5], [1, 2]]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="a.csv", expected=None, **layout):
-        if isinstance(content, dict):
-            np.savez(tmp_path / (name := "a.npz"), **content)
-        else:
-            (tmp_path / name).write_bytes(
-                content if isinstance(content, bytes) else content.encode()
-            )
-        return data.read_series(str(tmp_path / name), data.Layout(**layout), expected)
-
-    return read
-
-
 def assert_is_the_clean_set(found):
     assert found.labels == ["run", "walk"]
     assert [series.target for series in found.series] == ["walk", "run", "walk"]
@@ -66,6 +52,9 @@ HABITS = {
     "a title with a number": lambda t: "Gait study, 2024\n" + each_cell(t, str, ","),
     "Excel's hint": lambda t: "sep=;\n" + each_cell(t, str, ";"),
     "trailing separators": lambda t: each_cell(t, str, ",").replace("\n", ",,\n"),
+    "Excel's Unicode text": lambda t: each_cell(t, str, "\t").encode("utf-16"),
+    "Windows-1252": lambda t: f"Zoë's study\n{t}".encode("cp1252"),
+    "every cell quoted": lambda t: each_cell(t, lambda c: f'"{c}"', ","),
     "a header in capitals": lambda t: t.replace("label", "LABEL").replace("who,when", "Who,WHEN"),
 }
 
@@ -123,7 +112,7 @@ def test_a_later_file_is_read_as_the_training_file_was(read):
     assert series.values.ravel().tolist() == [1250, 2000, 3]
     with pytest.raises(UserError, match="'sample' doesn't look like a time step"):
         read("sample,jan,feb,mar\n101,1,2,3\n", expected=known)
-    assert read("7,1,2\n", expected=data.Expectation(3, True)).labels == ["7"]
+    assert read("7,1,2\n", expected=data.Expectation(None, True)).labels == ["7"]
 
 
 def test_pandas_index_and_ignored_columns_are_no_values(read):
@@ -153,34 +142,42 @@ def test_labels_and_numeric_targets(read, targets, layout, labels, expected):
 @pytest.mark.parametrize(
     ("content", "layout", "message"),
     [
-        ("a;1,500;2,250\nb;3;4\n", {}, "line 1: the comma in '1,500' may mark decimals or thous"),
-        ("a;1,5;2\nb;3.5;4\n", {}, "line 2: '3.5' does not have the file's decimal mark"),
-        ("label,a,b\nx,1,5,2,5\n", {}, "line 2: the row has 5 cells.*decimal comma"),
-        ("a,1,2\nb,1,oops\n", {}, "line 2: 'oops' is not a number"),
-        ("a,1,2\nb,1,inf\n", {}, "line 2: 'inf' is not a number"),
-        ("a,1,2\nb,1,1e99\n", {}, "line 2: '1e99' is too large"),
+        ("a;1,500;2,250\nb;3;4\n", {}, "line 1, column '2': '1,500' may have decimals or thous"),
+        (
+            "a;1,5;2\nb;3.5;4\n",
+            {},
+            "line 2, column '2': '3.5' does not have the file's decimal mark",
+        ),
+        ("label,a,b\nx,1,5,2,5\n", {}, "line 2: column 4 has values.*decimal comma"),
+        ("a,1,2\nb,1,oops\n", {}, "line 2, column '3': 'oops' is not a number"),
+        ("a,1,2\nb,1,inf\n", {}, "line 2.*: 'inf' is not a number"),
+        ("a,1,2\nb,1,1e99\n", {}, "line 2.*: '1e99' is too large"),
         ("a,1,2\n,1,2\n", {}, "line 2: the label is missing"),
         ("a,1,2\nA,1,2\n", {}, "line 2: the labels 'a' and 'A' differ only in case"),
-        ('a,1,2\n"b,1,2\nc,1,2\n', {}, "line 2: unexpected end of data"),
+        ('a,1,2\n"b,1,2\nc,1,2\n', {}, "line 2: a quotation mark is not closed"),
         ("".join(f"{i},1,2\n" for i in range(30)), {}, "30 different labels.*data.target"),
         ("kind,t0,t1\na,1,2\n", {}, "label_column must name one of the columns: kind, t0, t1"),
         ("label,t,T\na,1,2\n", {}, "the column 't' twice"),
         ("label,t0\n", {}, "a header but no rows"),
         ("\n\n", {}, "no rows"),
-        (WIDE.encode("utf-16"), {}, "save the file as UTF-8"),
-        (UCR, {"label_column": "kind"}, "no header with the column 'kind'"),
+        (WIDE.encode("utf-16-le"), {}, "save it as UTF-8"),
+        (UCR, {"label_column": "kind"}, "label_column is 'kind'.*has no header"),
         (LONG, STEPS | {"time_column": "t"}, "time_column is 't', but must name one of"),
         (LONG, STEPS | {"time_column": ""}, "line 3: .*second row.*time_column"),
         ("subject,time,x,label\n1,0,5,a\n", {}, "column 'time'.*time_column"),
         ("subject,t0,t1,t2,label\n7,1,5,2,a\n", {}, "'subject' doesn't look like a time step"),
         ("id,signal,,,label\na,1,5,2,a\n", {}, "column 3 has values, but no name"),
-        ("Species,400,402,404,406\noak,3,1,4,1\n", {}, "label_column must name .*Species"),
+        (
+            "Species,400,402,404,406\noak,3,1,4,1\n",
+            {},
+            "line 1 may be a header.*label_column to 'Species'",
+        ),
         ("0.5,1.2,0.3,0\n0.1,0.2,0.9,1\n", {}, "labels seem to be in the last column"),
         ("0,1,2\nNA,1,2\n", {}, "line 2: the label is missing; if NA is a class"),
         ({"x": np.ones((2, 3)), "labels": [1, 2]}, {}, "array labels; name it y"),
-        (LONG + "a,1,0,0,walk\n", STEPS, "line 10: the series 'a' had this time on line 4"),
+        (LONG + "a,1,0,0,walk\n", STEPS, "line 10: 'a' had this time on line 4"),
         (LONG + "a,3,0,0,run\n", STEPS, "line 10: .*'run' here and 'walk' above"),
-        (LONG + "a,01/02/2024,0,0,\n", STEPS, "line 10: .*ISO 8601"),
+        (LONG + "a,01/02/2024,0,0,\n", STEPS, "line 10, column 'when'.*time_format"),
         ({"data": np.ones((2, 3))}, {}, "no array x"),
         ({"x": np.ones((2, 3))}, {}, "no labels"),
         ({"x": np.ones((2, 3)), "y": [1]}, {}, "one entry for each of the 2 series"),
@@ -232,7 +229,11 @@ def test_sizes_past_the_limits_are_refused_before_they_are_allocated(read, tmp_p
     with pytest.raises(UserError, match="the limit is 2 GiB"):
         data.read_series(str(tmp_path / "huge.csv"))
 
-    ragged = read("a" + ",1" * 60_000 + "\n" + "b,1,2\n" * 10_000)  # Small, until it is padded.
+    with pytest.raises(UserError, match="10001 x 60001"):  # Small, until it is padded.
+        read("a" + ",1" * 60_000 + "\n" + "b,1,2\n" * 10_000)
+    ragged = read(
+        "@classLabel true a\n@data\n" + "1," * 59_999 + "1:a\n" + "1:a\n" * 10_000, "a.ts"
+    )
     with pytest.raises(UserError, match=f"10001 x 60000 x 1.*{series_module.MOST_VALUES:,}"):
         data.Encoding.fit(ragged).encode(ragged)
 

@@ -21,10 +21,10 @@ TIMED = "@timeStamps true\n@targetLabel true\n@data\n"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, expected=None, **layout):
         path = tmp_path / "tiny.ts"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return data.read_series(str(path))
+        return data.read_series(str(path), data.Layout(**layout), expected)
 
     return read
 
@@ -45,6 +45,7 @@ def read(tmp_path):
         pytest.param(CLEAN.replace(":Run", ":run"), id="label case"),
         pytest.param(CLEAN.replace("?", "NaN"), id="nan"),
         pytest.param(("% Müller\x85\n" + CLEAN).encode("latin-1"), id="latin-1 comment"),
+        pytest.param(CLEAN.encode("utf-16"), id="utf-16"),
         pytest.param("# a\u2028b\x0cc\n" + CLEAN, id="separators in a comment"),
     ],
 )
@@ -99,8 +100,6 @@ def test_dates_become_seconds(read):
         (CLEAN.replace("@data\n", ""), 8, "such as @data"),
         (CLEAN + CLEAN, 12, "comes after @data"),
         (CLEAN.replace("7:8", "(0,7):(0,8)"), 10, "no '@timeStamps true'"),
-        (CLEAN.encode("utf-16"), 1, "not UTF-8"),
-        (CLEAN.replace("Run", "Läufer").encode("latin-1"), 7, "not UTF-8"),
         (TIMED + "1,2:9", 4, r"expected \(time,value\) pairs"),
         (TIMED + "(0,1),(0,2):9", 4, "occurs twice"),
         (TIMED + "(01/02/2024,1):9", 4, "ISO 8601"),
@@ -117,6 +116,31 @@ def test_a_fault_is_reported_by_file_line_and_cause(read, content, line, cause):
 def test_a_file_with_no_series(read, content, cause):
     with pytest.raises(UserError, match=rf"tiny\.ts: .*{cause}"):
         read(content)
+
+
+def test_the_target_setting_overrides_the_header_and_measurements_get_a_question(read):
+    masses = [0.25 + 0.5 * i for i in range(12)]
+    text = f"@classLabel true {' '.join(map(str, masses))}\n@data\n"
+    text += "".join(f"1,2:{mass}\n" for mass in masses)
+    found = read(text, target="number")
+    assert (found.labels, [series.target for series in found.series]) == (None, masses)
+    assert len(read(text, target="class").labels) == 12
+    with pytest.raises(UserError, match=r"12 numbers.*data\.target"):
+        read(text)
+    assert read("@targetLabel true\n@data\n1:2\n3:1.0\n", target="class").labels == ["1", "2"]
+
+
+@pytest.mark.parametrize("header", ["@classLabel false", "@targetLabel false\n@dimensions 2"])
+def test_a_colon_after_the_last_channel_is_no_channel(read, header):
+    expected = data.Expectation(None, None, channels=2)
+    found = read(f"{header}\n@data\n1,2:3,4:\n5,6:\n", expected)
+    np.testing.assert_array_equal(found.series[0].values, [[1, 3], [2, 4]])
+    np.testing.assert_array_equal(found.series[1].values, [[5, np.nan], [6, np.nan]])
+
+
+def test_a_later_file_may_lack_some_labels(read):
+    found = read("@classLabel true a\n@data\n1:a\n2:?\n3:\n", data.Expectation(None, None))
+    assert [series.target for series in found.series] == ["a", None, None]
 
 
 def test_the_bundled_vowels_are_as_published():

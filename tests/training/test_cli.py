@@ -3,10 +3,12 @@ import sys
 
 import jax
 import pytest
-from jobs import tiny_config, tiny_flags
+from jobs import changed, tiny_config, tiny_flags
 
+from samu_jax import training
 from samu_jax.errors import UserError
-from samu_jax.training import cli, train
+from samu_jax.training import cli, learner, train
+from samu_jax.training.config import refuse_unused
 
 
 @pytest.fixture
@@ -46,6 +48,20 @@ def test_train_makes_a_new_folder_and_eval_agrees(call, tmp_path):
         ("--config.model.implementation=pallas", "'pallas' needs"),
         ("--config.model.implementation=triton", "'triton' needs"),
         ("--config.model.cell=gru --config.model.implementation=xla", "must be 'auto'"),
+        ("--config.model.cell=gru --config.model.groups=4", "groups would have no effect.*gru"),
+        ("--config=ppo --config.model.cell=gru --config.model.r_min=0.9", "r_min would have no"),
+        ("--config.data.label_column=kind", "label_column would have no effect"),
+        ("--config.data.test_fraction=0.3", "no effect, since there is a test file"),
+        ("--config.model.most_tokens=9", "no effect, since model.stride is 0"),
+        ("--config=memory --config.memory.name=adding --config.memory.copies=2", "copies would"),
+        ("--config.data.test=bundled:JapaneseVowels_TRAIN.ts", "has the same series as"),
+        (
+            "--config=text --config.data.length=4 "
+            "--config.data.train=typo.py --config.data.test=typo.py",
+            "same text",
+        ),
+        ("--config.data.time_format=dd/mm", "time_format is 'dd/mm'"),
+        ("--config=stream --config.model.cell=gru", "not a linear cell with a tracer"),
         ("--config=nothing", r"neither a file nor a shipped config \(.*series, .*vowels\)"),
         ("--config=series", r"config\.data\.train is '', but must be the path"),
         ("--config=typo.py", r"typo\.py.*stpes"),
@@ -78,6 +94,24 @@ def test_a_mistake_ends_in_one_line_before_anything_compiles(
 def test_eval_needs_a_run(call, arguments, message):
     with pytest.raises(SystemExit, match=message):
         call(cli.eval_main, *arguments)
+
+
+def test_a_shipped_configs_modes_may_stay_when_the_cell_has_none():
+    config = changed(training.load_config("ppo_long_memory"), model__cell="gru")
+    unused = learner.unused_by_cell(config)
+    refuse_unused(config, training.ppo_config(), unused)
+    with pytest.raises(UserError, match="r_min would have no effect"):
+        refuse_unused(changed(config, model__r_min=0.8), training.ppo_config(), unused)
+
+
+def test_processes_join_before_the_config_file_runs(call, tmp_path, monkeypatch):
+    (tmp_path / "c.py").write_text("import jax\nraise KeyError(jax.distributed.joined)\n")
+    monkeypatch.setattr(jax.distributed, "joined", "too late", raising=False)
+    monkeypatch.setattr(
+        jax.distributed, "initialize", lambda: setattr(jax.distributed, "joined", "in time")
+    )
+    with pytest.raises(SystemExit, match="in time"):
+        call(cli.train_main, "--config=c.py", "--coordinator=auto")
 
 
 def test_a_setting_of_none_is_named():

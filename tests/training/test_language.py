@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -102,3 +103,30 @@ def test_a_causal_model_refuses_to_be_bidirectional(tmp_path, name):
         config.data.train = __file__
     with pytest.raises(UserError, match=r"bidirectional is True.*must not see the future"):
         training.train(config, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["tokens.npy", "tokens.txt", "train.bin"])
+def test_token_ids_are_not_taken_for_text(tmp_path, name):
+    with (tmp_path / name).open("wb") as file:
+        if name.endswith(".bin"):
+            np.arange(999, dtype=np.uint16).tofile(file)
+        else:
+            np.save(file, np.arange(999))
+    config = changed(training.load_config("text"), data__train=str(tmp_path / name))
+    with pytest.raises(UserError, match="must be plain text"):
+        training.train(config, tmp_path / "run")
+
+
+def test_test_text_that_is_in_the_training_file_is_reported(tmp_path):
+    content = np.random.default_rng(0).integers(97, 123, 40_000, np.uint8).tobytes()
+    (tmp_path / "train.txt").write_bytes(content[:30_000])
+    (tmp_path / "test.txt").write_bytes(content[20_000:])
+    files = {f"data__{name}": str(tmp_path / f"{name}.txt") for name in ("train", "test")}
+    summary = text.TextLearner(changed(training.load_config("text"), **files), 1).summary()
+    assert summary["test_text_in_training"] == "about 45%"
+
+
+@pytest.mark.parametrize("option", ["length", "temperature", "seed"])
+def test_an_option_for_generating_needs_a_prompt(option):
+    with pytest.raises(UserError, match="with --prompt"):
+        training.evaluate(Path(__file__).parent / "run_format_2/text", **{option: 1})

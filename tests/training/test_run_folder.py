@@ -79,7 +79,7 @@ def test_data_may_move_but_not_change(tmp_path):
         return tiny_config(data__train=write_series(tmp_path / name, 20, seed), data__test="")
 
     result = training.train(config("a.ts", 0), tmp_path / "run")
-    assert training.train(config("b.ts", 0), tmp_path / "run") == result
+    assert training.train(config("b.ts", 0), tmp_path / "run")["test_loss"] == result["test_loss"]
     assert training.evaluate(tmp_path / "run", tmp_path / "a.ts")["step"] == 4
     with pytest.raises(UserError, match=r"data\.train held other data"):
         training.train(config("b.ts", 1), tmp_path / "run")
@@ -174,7 +174,7 @@ def test_checkpoints_stay_whole_and_in_place_under_any_name(tmp_path, name):
     (tmp_path / name).mkdir()
     folder = tmp_path / name / "checkpoints"
     for step in 1, 2, 3:
-        Checkpoints(folder, is_trainer=True).save(step, state(step))
+        Checkpoints(folder).save(step, state(step))
     assert {path.name for path in tmp_path.iterdir()} == {"a1", name}
     assert {path.name for path in folder.iterdir()} == {"2", "3"}
     chex.assert_trees_all_equal(read_latest(folder, state(0)), (3, state(3)))
@@ -195,24 +195,39 @@ def test_a_run_resumes_and_reports_in_a_folder_with_special_characters(run, caps
     assert training.evaluate(run, report=True)["test_loss"] == result["test_loss"]
 
 
-def test_a_checkpoint_that_cannot_be_read_back_stops_the_run(run, monkeypatch):
-    save = ocp.training.Checkpointer.save_checkpointables
+@pytest.mark.parametrize("fault", ["file", "values"])
+def test_a_checkpoint_that_cannot_be_read_back_never_counts(run, monkeypatch, fault):
+    save, before = ocp.save_checkpointables, contents(run / "checkpoints")
 
-    def lossy(self, step, state):
-        save(self, step, state)
-        (self.directory / str(step) / "params" / "manifest.ocdbt").unlink()
+    def lossy(path, state):
+        save(path, jax.tree.map(np.zeros_like, state) if fault == "values" else state)
+        if fault == "file":
+            (path / "params" / "manifest.ocdbt").unlink()
 
-    monkeypatch.setattr(ocp.training.Checkpointer, "save_checkpointables", lossy)
-    with pytest.raises(UserError, match="checkpoints/6 is damaged"):
+    monkeypatch.setattr(ocp, "save_checkpointables", lossy)
+    with pytest.raises(UserError, match="step 6 could not be saved"):
         training.train(tiny_config(steps=8), run)
-    shutil.rmtree(run / "checkpoints" / "6")
-    assert training.evaluate(run)["step"] == 4
+    assert contents(run / "checkpoints") == before
+
+
+def test_an_empty_array_is_saved(tmp_path):
+    state = {"play": [np.zeros((3, 0, 2), np.int32), np.ones(2, np.float32)]}
+    Checkpoints(tmp_path).save(1, state)
+    chex.assert_trees_all_equal(read_latest(tmp_path, state)[1], state, strict=True)
+
+
+@pytest.mark.parametrize("torn", [b'{"step": 2, "lo', b"\0\0\xff", b"2"])
+def test_a_torn_line_of_metrics_does_not_stop_a_resume(run, torn):
+    first, _, *rest = (run / "metrics.jsonl").read_bytes().splitlines()
+    (run / "metrics.jsonl").write_bytes(b"\n".join([first, torn, *rest, b""]))
+    training.train(tiny_config(), run)
+    assert [row["step"] for row in metrics_of(run)] == [1, 3, 4]
 
 
 def test_a_state_saved_from_four_devices_is_restored_on_one(tmp_path):
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "batch")
     values = jax.device_put(np.arange(8.0), jax.NamedSharding(mesh, jax.P("batch")))
-    Checkpoints(tmp_path, is_trainer=True).save(1, {"params": {"w": values}})
+    Checkpoints(tmp_path).save(1, {"params": {"w": values}})
     script = """
 import pathlib, sys, jax
 from samu_jax.training.checkpoints import read_latest

@@ -74,7 +74,7 @@ class MemoryLearner(learner.Learner):
 
     splits = frozenset({"validation", "test"})
 
-    def __init__(self, config: ConfigDict, horizon: int) -> None:
+    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
         self._config, settings = config, config.memory
         self._task = MEMORY_TASKS[settings.name](settings.symbols, settings.copies)
         self._longer = [int(length) for length in settings.test_lengths.split(",") if length]
@@ -84,7 +84,7 @@ class MemoryLearner(learner.Learner):
         self._model = learner.hawk(config, self._task.vocabulary, outputs)
         self.spec, self.state_bytes = self._model.spec, self._model.state_bytes
         self.scan_shape, self.most_devices = (config.batch_size, settings.length), config.batch_size
-        self._descent = learner.Descent(config.optimizer, horizon)
+        self._descent = learner.Descent(config.optimizer, horizon, self.spec)
         self._compiled_update = learner.compile_update(self._update)
 
     def check_length(self, length: int) -> None:
@@ -95,6 +95,15 @@ class MemoryLearner(learner.Learner):
 
     def metadata(self) -> dict[str, Any]:
         return {"fingerprints": {}}
+
+    def unused_settings(self) -> dict[str, str]:
+        name = self._config.memory.name
+        keys = {
+            "selective_copying": [],
+            "induction_heads": ["copies"],
+            "adding": ["copies", "symbols"],
+        }
+        return {f"memory.{key}": f"{name} has none" for key in keys[name]}
 
     def initial_state(self, seed: Seed) -> State:
         key = _key(seed, "parameters")

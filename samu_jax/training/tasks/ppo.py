@@ -114,7 +114,7 @@ class PPOLearner(learner.Learner):
 
     splits = frozenset({"validation", "test"})
 
-    def __init__(self, config: ConfigDict, horizon: int) -> None:
+    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
         self._config, ppo, real_time = config, config.ppo, config.credit == "real_time"
         items = config.env.count * (ppo.rollout if real_time else 1)
         if items % ppo.minibatches:
@@ -126,7 +126,9 @@ class PPOLearner(learner.Learner):
         refuse_idle_settings(config)
         self._descents = ppo.epochs * ppo.minibatches
         self._schedule = learner.linear_schedule(config.optimizer, horizon * self._descents)
-        optimizer = learner.make_optimizer(config.optimizer, self._schedule)
+        optimizer = learner.make_optimizer(
+            config.optimizer, self._schedule, learner.cell_spec(config)
+        )
 
         with contextlib.ExitStack() as players:
             self.player = players.enter_context(open_player(config, real_time))

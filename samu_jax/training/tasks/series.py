@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from samu_jax import data
 from samu_jax.analysis import profile_model
 from samu_jax.data.predictions import write_predictions
+from samu_jax.data.times import is_time_format
 from samu_jax.errors import UserError
 from samu_jax.models import SeriesModel
 from samu_jax.ops.sharding import split_batch
@@ -31,6 +32,8 @@ from samu_jax.training.config import (
 )
 from samu_jax.training.findings import Classes, Findings, OnFindings, Values, sequences_to_profile
 from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
+from samu_jax.training.progress import show_data
+from samu_jax.training.tasks import series_files
 
 
 def series_config() -> ConfigDict:
@@ -75,22 +78,15 @@ _RULES: dict[str, Rule] = {
     "data.target": one_of("auto", "class", "number"),
     "data.label_case": one_of("auto", "fold", "keep"),
     "data.decimal": one_of("auto", ".", ","),
+    "data.time_format": (
+        "auto, number, duration, ISO8601, or a format such as %d/%m/%Y",
+        is_time_format,
+    ),
     "data.time_axis": ("0 (by the shape), 1 or 2", lambda x: x in (0, 1, 2)),
     "model.stride": NOT_NEGATIVE,
     "model.most_tokens": POSITIVE,
     "data.validation_fraction": FRACTION,
 }
-
-
-def _layout(config: ConfigDict) -> data.Layout:
-    return data.Layout(**{f.name: config.data[f.name] for f in dataclasses.fields(data.Layout)})
-
-
-def _own_test_split(
-    config: ConfigDict, whole: data.SeriesSet
-) -> tuple[data.SeriesSet, data.SeriesSet | None]:
-    """The same series for every seed, so that tuning on one seed never sees another's test data."""
-    return data.hold_out(whole, 0 if config.data.test else config.data.test_fraction, seed=0)
 
 
 class SeriesScorer:
@@ -102,23 +98,23 @@ class SeriesScorer:
             shape["stride"] = max(stride, math.ceil(encoding.longest / config.model.most_tokens))
         self.model = SeriesModel(learner.cell_spec(config), encoding.outputs, **shape)
         self.encoding, self._batch_size = encoding, config.batch_size
-        self._layout = _layout(config)
         self._predict = jax.jit(lambda params, *x: self.model.apply({"params": params}, *x))
 
     def initial_params(self, key: Array) -> Any:
         example = jnp.zeros((1, 1, self.encoding.features), jnp.float32), jnp.ones(1, jnp.int32)
         return self.model.clone(spec=self.model.spec.for_init()).init(key, *example)["params"]
 
-    def read(self, source: str, labelled: bool | None = True) -> data.SeriesSet:
-        """Reads a later file as the training file was read."""
-        known = self.encoding
-        length = known.longest if known.shortest == known.longest else None
-        target = "number" if known.labels is None else "class"
-        # The training data's labels settle which spellings are one class.
-        layout = dataclasses.replace(self._layout, target=target, label_case="keep")
-        return data.read_series(
-            source, layout, data.Expectation(length, labelled, known.step_names, known.decimal)
-        )
+    def labelled(self, file: data.SeriesSet) -> data.Encoded:
+        has_target = [series.target is not None for series in file.series]
+        return self.encoding.encode(file.subset(np.flatnonzero(has_target)))
+
+    def tokens(self, file: data.SeriesSet) -> dict[str, Any]:
+        """What the cells see of it."""
+        counts = [self.model.tokens(len(series.values)) for series in file.series]
+        return {
+            "stride": self.model.stride or 1,
+            "tokens": series_files.span(min(counts), max(counts)),
+        }
 
     def outputs(self, params: Any, series: data.Encoded) -> np.ndarray:
         count = len(series.targets)
@@ -150,40 +146,36 @@ class SeriesScorer:
 class SeriesLearner(learner.Learner):
     """Fits one target for each series. It reads its files when made."""
 
-    def __init__(self, config: ConfigDict, horizon: int) -> None:
-        self._config = config
-        whole = data.read_series(config.data.train, _layout(config))
-        rest, test = _own_test_split(config, whole)
-        if config.data.test_fraction and not (test or config.data.test):
-            raise UserError(
-                f"{whole.source} has too few series of each class to hold some out; name a "
-                "config.data.test, or set config.data.test_fraction to 0"
-            )
-        train, validation = data.hold_out(rest, config.data.validation_fraction, config.seed)
-        encoding = data.Encoding.fit(train, config.data.differences)
-        self._scorer = SeriesScorer(config, encoding)
-        if config.data.test and not (test := self._scorer.read(config.data.test)).has_targets:
-            raise UserError(f"{config.data.test} has no labels; eval.py --predictions can label it")
-        self._train = encoding.encode(train)
-        self._validation = encoding.encode(validation) if validation else None
-        self._test = encoding.encode(test) if test else None
+    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
+        self._config, self._files = config, series_files.Splits(config, stored)
+        train, validation, test = self._files.train, self._files.validation, self._files.test
+        self._scorer = SeriesScorer(config, self._files.encoding)
+        self._train, self._metadata = self._scorer.labelled(train), self._files.metadata()
+        self._validation = self._scorer.labelled(validation) if validation else None
+        self._test = self._scorer.labelled(test) if test else None
         held_out = {"validation": validation, "test": test}
         self.splits = frozenset(name for name, series in held_out.items() if series)
-        self._fingerprints = {
-            "data.train": whole.fingerprint(),
-            "data.test": test.fingerprint() if test and config.data.test else None,
-        }
 
         model = self._scorer.model
         self._batch_size = self.most_devices = min(config.batch_size, len(train.series))
         self.scan_shape = self._batch_size, model.tokens(self._train.inputs.shape[1])
         self.spec, self.state_bytes = model.spec, model.state_bytes
-        self._descent = learner.Descent(config.optimizer, horizon)
+        self._descent = learner.Descent(config.optimizer, horizon, self.spec)
         self._compiled_update = learner.compile_update(self._update)
 
     def metadata(self) -> dict[str, Any]:
-        encoding = dataclasses.asdict(self._scorer.encoding)
-        return {"fingerprints": self._fingerprints, "encoding": encoding}
+        return self._metadata
+
+    def summary(self) -> dict[str, Any]:
+        return self._files.summary() | self._scorer.tokens(self._files.whole)
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = self._files.unused_settings()
+        if not self._config.model.stride:
+            unused["model.most_tokens"] = "model.stride is 0"
+        if self._files.encoding.labels is None and self._config.optimizer.label_smoothing:
+            unused["optimizer.label_smoothing"] = "the targets are numbers"
+        return unused
 
     def initial_state(self, seed: Seed) -> State:
         return self._descent.start(self._scorer.initial_params(jax.random.key(seed)))
@@ -242,17 +234,29 @@ def evaluate(
     if predictions and user_path(predictions).exists():
         raise UserError(f"{predictions} already exists; name a new file with --predictions")
     needs_targets = not (predictions or on_findings)
-    if source := source or run.config.data.test:
-        found = scorer.read(str(source), True if labelled is None and needs_targets else labelled)
+    if source:
+        # Wrongly taken for labels, a file's first values are no known classes, but are numbers.
+        is_presumed = needs_targets and scorer.encoding.labels is not None
+        found = series_files.read(run.config, str(source), scorer.encoding, labelled, is_presumed)
+    elif labelled is not None:
+        raise UserError("--labelled and --nolabelled are about the file that --data names")
     else:
-        found = _held_out_again(run)
+        found = _test_series(run, scorer.encoding)
     if needs_targets and not found.has_targets:
         raise UserError(f"{source} has no labels to score; name a file with --predictions")
     series = scorer.encoding.encode(found)
+    scored = series.take(np.flatnonzero([one.target is not None for one in found.series]))
+    trained_on = set(run.metadata.get("trained_on", "").split())
+    show_data(
+        summary := series_files.describe(found)
+        | series_files.caveats(found, trained_on)
+        | scorer.tokens(found)
+    )
 
     shapes = {"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))}
     params = run.restore(shapes)["params"]
-    result = scorer.score(params, series, "test") if found.has_targets else {}
+    result = scorer.score(params, scored, "test") if found.has_targets else {}
+    result["data"] = summary
     if predictions:
         if found.series[0].name is None:
             columns: dict[str, list] = {found.unit: [one.line for one in found.series]}
@@ -261,8 +265,12 @@ def evaluate(
         write_predictions(user_path(predictions), columns | scorer.predictions(params, series))
         result["predictions"] = str(predictions)
     if on_findings:
-        name = Path(source).name if source else "the test split"
-        on_findings(_findings(scorer, params, series, name, found.has_targets))
+        name = Path(source or run.config.data.test).name or "the test split"
+        on_findings(
+            _findings(
+                scorer, params, scored if found.has_targets else series, name, found.has_targets
+            )
+        )
     return result
 
 
@@ -285,13 +293,17 @@ def _findings(
     return Findings(errors if has_targets else None, name, profiles, profiled_on)
 
 
-def _held_out_again(run: SavedRun) -> data.SeriesSet:
-    if run.config.data.test_fraction:
-        whole = data.read_series(run.config.data.train, _layout(run.config))
-        if whole.fingerprint() != run.metadata["fingerprints"]["data.train"]:
-            raise UserError(f"{whole.source} has changed, so its test split is lost: use --data")
-        if test := _own_test_split(run.config, whole)[1]:
-            return test
+def _test_series(run: SavedRun, encoding: data.Encoding) -> data.SeriesSet:
+    config = run.config
+    if config.data.test:
+        test = series_files.read(config, config.data.test, encoding, presumed_labelled=True)
+        run.check_unchanged("data.test", test.fingerprint())
+        return test
+    if config.data.test_fraction:
+        splits = series_files.Splits(config, run.metadata)
+        run.check_unchanged("data.train", splits.whole.fingerprint())
+        if splits.test:
+            return splits.test
     raise UserError("the run has no test data: name a file with --data")
 
 

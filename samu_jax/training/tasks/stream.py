@@ -66,7 +66,7 @@ class StreamLearner(learner.Learner):
 
     splits = frozenset({"validation", "test"})
 
-    def __init__(self, config: ConfigDict, horizon: int) -> None:
+    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
         self._config, self._data = config, DelayedRecall(config.stream.symbols, config.stream.delay)
         spec, vocabulary = learner.cell_spec(config), self._data.vocabulary
         if (spec.input_size or vocabulary) < vocabulary:
@@ -82,7 +82,7 @@ class StreamLearner(learner.Learner):
         )
         self.spec, self.scan_shape = spec, (config.batch_size, config.stream.chunk)
         self.state_bytes, self.most_devices = spec.state_bytes, config.batch_size
-        self._descent = learner.Descent(config.optimizer, horizon)
+        self._descent = learner.Descent(config.optimizer, horizon, self.spec)
         self._compiled_update = learner.compile_update(self._update)
         self._fresh_totals = jax.jit(self._totals_on_fresh_streams)
 

@@ -24,6 +24,7 @@ from samu_jax.training import learner
 from samu_jax.training.config import CAUSAL, FRACTION, POSITIVE, Rule, cell_settings, locked
 from samu_jax.training.findings import Classes, Findings, OnFindings, sequences_to_profile
 from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
+from samu_jax.training.progress import show_data
 
 _BYTES = 256
 _SCORED_STREAMS, _SCORED_CHUNK, _SHORTEST_STREAM = 16, 256, 4096
@@ -99,7 +100,9 @@ def score(model: Hawk, params: Any, content: np.ndarray, split: str) -> Metrics:
 class TextLearner(learner.Learner):
     """Learns from random windows of the text, each from a fresh carry."""
 
-    def __init__(self, config: ConfigDict, horizon: int) -> None:
+    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
+        for source in () if stored else filter(None, [config.data.train, config.data.test]):
+            text.check_is_text(source)
         self._config, self._corpus = config, _corpus(config)
         if len(self._corpus.train) <= config.data.length:
             raise UserError(
@@ -107,6 +110,8 @@ class TextLearner(learner.Learner):
                 f"config.data.length is {config.data.length}"
             )
         self._test = text.read_bytes(config.data.test) if config.data.test else self._corpus.test
+        if not stored and text.fingerprint(self._test) == self._corpus.fingerprint:
+            raise UserError(f"config.data.test has the same text as {config.data.train}")
         held_out = {"validation": self._corpus.validation, "test": self._test}
         self.splits = frozenset(name for name, content in held_out.items() if len(content) > 1)
         self._model = learner.hawk(config, _BYTES, _BYTES)
@@ -115,12 +120,28 @@ class TextLearner(learner.Learner):
             (config.batch_size, config.data.length),
             config.batch_size,
         )
-        self._descent = learner.Descent(config.optimizer, horizon)
+        self._descent = learner.Descent(config.optimizer, horizon, self.spec)
         self._compiled_update = learner.compile_update(self._update)
 
     def metadata(self) -> dict[str, Any]:
         test = text.fingerprint(self._test) if self._config.data.test else None
         return {"fingerprints": {"data.train": self._corpus.fingerprint, "data.test": test}}
+
+    def summary(self) -> dict[str, Any]:
+        corpus, (windows, length) = self._corpus, self.scan_shape
+        sizes = map(len, [corpus.train, corpus.validation, self._test])
+        found = {
+            "read": Path(self._config.data.train).name,
+            "splits": "{:,} bytes to train on, {:,} to validate and {:,} to test".format(*sizes),
+            "tokens": f"bytes, in {windows} windows of {length} for each update",
+        }
+        if self._config.data.test and (share := text.share_within(self._test, corpus.train)):
+            found["test_text_in_training"] = f"about {share:.0%}"
+        return found
+
+    def unused_settings(self) -> dict[str, str]:
+        is_unused = self._config.data.test and self._config.data.test_fraction
+        return {"data.test_fraction": "there is a test file"} if is_unused else {}
 
     def initial_state(self, seed: Seed) -> State:
         return self._descent.start(_initial_params(self._model, jax.random.key(seed)))
@@ -160,13 +181,21 @@ def evaluate(
     *,
     source: str | Path | None = None,
     prompt: str | None = None,
-    length: int = 500,
-    temperature: float = 0.8,
-    seed: int = 0,
+    length: int | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
     on_text: Callable[[str], Any] = len,
     on_findings: OnFindings = None,
 ) -> Metrics:
     """Scores a file; or with a prompt, continues it and passes each new piece to `on_text`."""
+    if prompt is None and (length, temperature, seed) != (None, None, None):
+        raise UserError("--length, --temperature and --seed are for generating, with --prompt")
+    if temperature == 0 and seed is not None:
+        raise UserError("--seed would have no effect, since --temperature is 0")
+    length, temperature = (
+        500 if length is None else length,
+        0.8 if temperature is None else temperature,
+    )
     if length < 0 or not 0 <= temperature < math.inf:
         raise UserError(
             f"--length is {length} and --temperature {temperature}; both must be 0 or more"
@@ -177,14 +206,16 @@ def evaluate(
     shapes = {"params": jax.eval_shape(lambda: _initial_params(model, jax.random.key(0)))}
     if prompt is None:
         content = _test_bytes(run, source)
+        summary = {"read": Path(source or run.config.data.test or run.config.data.train).name}
+        show_data(summary := summary | {"tokens": f"{len(content):,} bytes"})
         params = run.restore(shapes)["params"]
         if on_findings:
             on_findings(_findings(model, params, content, run.config.data.length))
-        return score(model, params, content, "test")
+        return score(model, params, content, "test") | {"data": summary}
 
     start = (prompt or "\n").encode(errors="surrogateescape")
     tokens = generate(
-        model, run.restore(shapes)["params"], start, jax.random.key(seed), temperature
+        model, run.restore(shapes)["params"], start, jax.random.key(seed or 0), temperature
     )
     pieces = (bytes([token]) for token in itertools.islice(tokens, length))
     shown = []
@@ -210,13 +241,15 @@ def _findings(model: Hawk, params: Any, content: np.ndarray, length: int) -> Fin
 
 
 def _test_bytes(run: SavedRun, source: str | Path | None) -> np.ndarray:
-    if source := source or run.config.data.test:
+    if source:
+        text.check_is_text(str(source))
         return text.read_bytes(str(source))
+    if run.config.data.test:
+        content = text.read_bytes(run.config.data.test)
+        run.check_unchanged("data.test", text.fingerprint(content))
+        return content
     corpus = _corpus(run.config)
-    if corpus.fingerprint != run.metadata["fingerprints"]["data.train"]:
-        raise UserError(
-            f"{run.config.data.train} has changed, so its test split is lost: use --data"
-        )
+    run.check_unchanged("data.train", corpus.fingerprint)
     if len(corpus.test) < 2:
         raise UserError("the run has no test data: name a file with --data")
     return corpus.test
