@@ -71,6 +71,7 @@ class Learner(Protocol):
 
     def close(self) -> None:
         """Lets go of whatever it holds, such as simulators, however the run ended."""
+        return
 
 
 class SavedRun(NamedTuple):
