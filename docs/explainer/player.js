@@ -5,7 +5,7 @@ const player = (() => {
   const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((e) => [e.id, e]));
   const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
   const LONGEST_FRAME = 0.25; // Seconds. A tab that was hidden picks up where it was.
-  let lesson, timeline, values, numbers, picture, offered, lastFrame;
+  let lesson, timeline, values, numbers, picture, offered, addressedBeat, lastFrame;
 
   function make(tag, properties, ...children) {
     const element = Object.assign(document.createElement(tag), properties);
@@ -32,6 +32,7 @@ const player = (() => {
     setValues(defaults());
     const beats = lesson.beats(numbers);
     timeline = new Timeline(beats.length, parseInt(beat, 10) || 1);
+    addressedBeat = timeline.beat;
     page.beats.replaceChildren(...beats.map(beatButton));
     page.scrubber.max = beats.length;
     say(page.title, `Lesson ${index + 1}: ${lesson.title}`);
@@ -45,7 +46,27 @@ const player = (() => {
     );
     page.onward.href = following ? `#${following.name}` : "../choosing-a-cell.md";
     markCurrent(page.lessons, index, "page");
+    reserveStory();
     render();
+  }
+
+  /** Room for the lesson's longest caption, so that what lies below stays put between beats. */
+  function reserveStory() {
+    const beats = lesson.beats(numbers),
+      copy = page.story.cloneNode(true);
+    const part = (id) => copy.querySelector(`#${id}`);
+    const height = ({ heading, text, answer, presets = answer?.presets ?? [] }, index) => {
+      say(part("heading"), heading);
+      say(part("text"), text);
+      say(part("answer"), answer?.text);
+      part("presets").replaceChildren(...presets.map(presetButton));
+      part("onward").hidden = index < beats.length - 1;
+      return copy.offsetHeight;
+    };
+    copy.style.cssText = "align-self: start; visibility: hidden";
+    page.story.after(copy);
+    page.story.style.minHeight = `${Math.max(...beats.map(height)) + 1}px`;
+    copy.remove();
   }
 
   const defaults = () =>
@@ -96,16 +117,22 @@ const player = (() => {
   function render() {
     const beat = lesson.beats(numbers)[timeline.beat - 1];
     const answer = timeline.isAnswered ? beat.answer : undefined;
-    const { working, presets = [] } = answer ?? beat;
-    const drawing = lesson.draw(numbers, timeline.moment(reducedMotion.matches));
+    const isArriving = timeline.isArriving && !reducedMotion.matches;
+    const finished = lesson.draw(numbers, timeline.moment(true));
+    const drawing = isArriving ? lesson.draw(numbers, timeline.moment(false)) : finished;
+    const soFar = captions.withholding(drawing, finished);
+    const working = soFar((answer ?? beat).working);
     const drawn = shapes.frame(`${lesson.title}: ${beat.heading}`, working, drawing);
     if (drawn !== picture) page.stage.innerHTML = picture = drawn;
+    // A screen reader waits for the whole caption.
+    page.words.ariaBusy = isArriving;
     say(page.heading, beat.heading);
-    say(page.text, beat.text);
-    say(page.answer, answer?.text);
+    say(page.text, soFar(beat.text));
+    say(page.answer, soFar(answer?.text));
     say(page.working, working);
-    renderPresets(presets);
+    renderPresets((answer ?? beat).presets ?? []);
     renderTransport();
+    renderAddress();
     for (const row of page.controls.children) row.hidden = timeline.beat < Number(row.dataset.from);
     if (timeline.isMoving && lastFrame === undefined) {
       lastFrame = performance.now();
@@ -113,11 +140,19 @@ const player = (() => {
     }
   }
 
+  const presetButton = ([label, changes]) =>
+    make("button", { onclick: acting(() => setValues(changes)) }, label);
+
   function renderPresets(presets) {
     if (offered === (offered = JSON.stringify(presets))) return;
-    const button = ([label, changes]) =>
-      make("button", { onclick: acting(() => setValues(changes)) }, label);
-    page.presets.replaceChildren(...presets.map(button));
+    page.presets.replaceChildren(...presets.map(presetButton));
+  }
+
+  /** In place, so that the browser's Back goes by lessons and not by beats. */
+  function renderAddress() {
+    if (addressedBeat === timeline.beat) return;
+    addressedBeat = timeline.beat;
+    history.replaceState(null, "", `#${lesson.name}/${addressedBeat}`);
   }
 
   function renderTransport() {
@@ -135,8 +170,14 @@ const player = (() => {
     page.scrubber.value = reducedMotion.matches ? beat : timeline.position;
     page.scrubber.ariaValueText = `Beat ${beat} of ${beats}`;
     markCurrent(page.beats, beat - 1, "step");
-    if (hasJustAsked && !document.activeElement.matches("input, select"))
+    if (hasJustAsked) presentQuestion();
+  }
+
+  function presentQuestion() {
+    // A slider that is in use keeps the focus.
+    if (!document.activeElement.matches("input, select"))
       page.continue.focus({ preventScroll: true });
+    for (const part of [page.words, page.continue]) part.scrollIntoView({ block: "nearest" });
   }
 
   function onFrame() {
@@ -155,6 +196,9 @@ const player = (() => {
   function onKey(event) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     if (event.repeat && event.key === "Enter") event.preventDefault(); // Or it would run through Continue.
+    // A button or a link keeps its own Enter.
+    const isEnterFree = !event.repeat && !event.target.matches("a, button:not(#next)");
+    const enter = timeline.isAsking && isEnterFree ? { Enter: page.continue } : {};
     const arrows = event.target.matches("input, select")
       ? {}
       : { ArrowLeft: page.back, ArrowRight: page.next };
@@ -162,7 +206,7 @@ const player = (() => {
       PageUp: page.back,
       PageDown: timeline.isAsking && !event.repeat ? page.continue : page.next,
     };
-    const button = { ...arrows, ...clicker, k: page.play, K: page.play }[event.key];
+    const button = { ...enter, ...arrows, ...clicker, k: page.play, K: page.play }[event.key];
     if (!button) return;
     event.preventDefault();
     button.click();
@@ -179,6 +223,7 @@ const player = (() => {
     timeline.reveal();
     render();
     (timeline.isPlaying ? page.play : page.next).focus({ preventScroll: true });
+    page.words.scrollIntoView({ block: "nearest" });
     page.answer.scrollIntoView({ block: "nearest" });
   };
   page.lessons.append(
@@ -188,10 +233,16 @@ const player = (() => {
     }),
   );
   addEventListener("keydown", onKey);
+  addEventListener("click", ({ target, detail: clicks }) => {
+    // Or Enter would press the clicked button again.
+    if (timeline.isAsking && clicks && target.matches("button"))
+      page.continue.focus({ preventScroll: true });
+  });
+  addEventListener("resize", reserveStory);
   addEventListener("hashchange", () => {
     page.title.focus({ preventScroll: true });
-    open();
     scrollTo(0, 0);
+    open();
   });
   reducedMotion.addEventListener("change", render);
   open();

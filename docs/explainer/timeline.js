@@ -25,13 +25,18 @@ class Timeline {
     return this.isPlaying || this.#isSettling;
   }
 
+  /** At rest a drawing has arrived, so a paused picture has all that its caption speaks of. */
+  get isArriving() {
+    return this.isMoving && this.progress < Timeline.MOVING;
+  }
+
   get position() {
     return this.beat - 1 + this.progress;
   }
 
   /** For a drawing: `at(n)` and `answer` go from 0 to 1 as beat n, or the answer, arrives. */
   moment(isStill) {
-    const share = isStill ? 1 : clamp(this.progress / Timeline.MOVING);
+    const share = isStill || !this.isArriving ? 1 : clamp(this.progress / Timeline.MOVING);
     const eased = share * share * (3 - 2 * share);
     const arrived = (beat) => (beat === this.beat ? eased : Number(beat < this.beat));
     return {
@@ -63,7 +68,7 @@ class Timeline {
   toggle() {
     if (this.isPlaying) this.pause();
     else if (this.position === this.beats) this.replay();
-    else if (!this.isAsking) this.isPlaying = true;
+    else if (!this.isAsking) this.#play();
   }
 
   pause() {
@@ -100,6 +105,12 @@ class Timeline {
       this.progress = 1;
       this.pause();
     }
+  }
+
+  /** A beat that was opened or stepped to has only its reading time left, so it is drawn afresh. */
+  #play() {
+    if (this.progress === Timeline.MOVING) this.progress = 0;
+    this.isPlaying = true;
   }
 
   #enter(beat) {

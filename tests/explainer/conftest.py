@@ -17,6 +17,14 @@ class Explainer:
         self.page.goto("about:blank")
         self.page.goto(f"{INDEX.as_uri()}#{lesson}")
 
+    def each_lesson(self):
+        """Opens them in turn, in one page."""
+        self.open("")
+        for number, name in enumerate(self.page.evaluate("lessons.map(({name}) => name)"), 1):
+            self.page.evaluate("name => location.hash = name", name)
+            self.page.wait_for_selector(f"#title:has-text('Lesson {number}')")
+            yield name
+
     def wait(self, seconds):
         self.page.clock.run_for(round(1000 * seconds))
 
@@ -36,11 +44,12 @@ class Explainer:
 
     def frames(self):
         """Stops at each beat in turn, and at the fourth both before and after its answer."""
+        press = "selector => document.querySelector(selector).click()"  # Quicker than the mouse
         for beat in range(1, self.beats + 1):
-            self.jump(beat)
+            self.page.evaluate(press, f"#beats button:nth-child({beat})")
             yield beat
             if beat == 4:
-                self.click("#continue")
+                self.page.evaluate(press, "#continue")
                 yield "answer"
 
     @property
@@ -88,6 +97,8 @@ def moving(browser):
     page.on("request", lambda request: request.url.startswith("file:") or faults.append(request))
     page.clock.install(time=0)
     page.clock.pause_at(1000)
+    # Ten frames a second show the same as sixty, and take a sixth of the time.
+    page.add_init_script("window.requestAnimationFrame = draw => setTimeout(draw, 100)")
     yield Explainer(page)
     context.close()
     assert not faults

@@ -59,7 +59,7 @@ def lstm(c, steps, f, g, i, o):
     params = {f"i{k}": dense(0) for k in biases} | {f"h{k}": dense(0, b) for k, b in biases.items()}
     layer, start = (
         samu_jax.RNN(nn.OptimizedLSTMCell(1), return_carry=True),
-        (jnp.full(1, c), jnp.zeros(1)),
+        (jnp.full(1, c, float), jnp.zeros(1)),
     )
     (c, h), _ = layer.apply(
         {"params": {"cell": params}}, jnp.zeros((steps, 1)), initial_carry=start
@@ -83,7 +83,11 @@ def test_the_lstm(still, settings):
         memory, h = lstm(c, 1, f, g, i, o)
         expected = {"memory": memory, "h": h, "squeezed": lstm(c, 1, f, g, i, 1)[1]}
         expected |= {"kept": lstm(c, 1, f, g, 0, o)[0], "written": lstm(c, 1, 0, g, i, o)[0]}
-        return expected | {"piledUp": lstm(c, 10, 1, g, i, o)[0]}, expected.values()
+        course = [c]
+        for sign in 4 * [1, -1]:
+            course.append(lstm(course[-1], 1, f, sign * g, i, o)[0])
+        later = {"piledUp": lstm(c, 10, 1, g, i, o)[0], "course": course}
+        return expected | later, [*expected.values(), course[-1]]
 
     check(still, "lstm", settings, oracle)
 
@@ -141,8 +145,11 @@ def test_rglru_and_the_convex_gate(still, settings):
         expected, shown = {"timeScale": analysis.time_scale(a)}, []
         assert np.var(numbers["noise"]) == pytest.approx(1, abs=0.3)
         for gate in "rglru", "convex":
-            inputs = np.array([numbers[name] for name in ("impulse", "noise", "constant")])
-            hs = run(*gated_cell(gate, [a]), inputs[..., None])[..., 0]
+            inputs = [numbers[name] for name in ("impulse", "noise", "constant")]
+            padded = np.array([np.resize(us, max(map(len, inputs))) for us in inputs])
+            starts = [[0.0], [numbers[gate]["start"]], [0.0]]
+            states = run(*gated_cell(gate, [a]), padded[..., None], starts)[..., 0]
+            hs = [row[: len(us)] for row, us in zip(states, inputs, strict=True)]
             variance, gain = analysis.stationary_variance(a, gate), analysis.dc_power_gain(a, gate)
             # A variance sums the squared responses to the start and to an impulse at each step.
             gates = np.array(numbers["gates"])
@@ -155,7 +162,7 @@ def test_rglru_and_the_convex_gate(still, settings):
                 "switching": (responses**2).sum(axis=0) + np.cumprod(gates**2),
             }
             expected |= {f"{gate}.{name}": value for name, value in own.items()}
-            shown += [hs[0, 0], variance, gain**0.5]
+            shown += [hs[0][0], np.mean(hs[1] ** 2), variance, gain**0.5]
         return expected, [*shown, f"= {analysis.dc_power_gain(a):.1f}"]
 
     check(still, "rglru", settings, oracle)

@@ -68,6 +68,23 @@ def test_beat_4_stops_with_its_answer_hidden_until_continue(moving, lesson):
     assert moving.picture == asked
 
 
+def test_play_moves_the_picture_at_once(moving):
+    def pictures_in_a_second():
+        moving.page.keyboard.press("k")
+        pictures = set()
+        for _ in range(2):
+            moving.wait(0.5)
+            pictures.add(moving.picture)
+        return len(pictures)
+
+    for lesson in moving.each_lesson():
+        assert pictures_in_a_second() == 2, lesson
+    moving.page.keyboard.press("k")
+    moving.page.keyboard.press("ArrowRight")
+    moving.wait(SETTLE)
+    assert pictures_in_a_second() == 2
+
+
 def test_play_pause_speed_and_replay(moving):
     moving.open("rnn")
     covered = {}
@@ -100,10 +117,9 @@ def test_back_and_next_move_one_beat_and_stop(moving):
 
 def test_the_scrubber_stops_at_a_question_that_is_still_open(moving):
     moving.open("rnn")
+    first = moving.picture
     moving.page.fill("#scrubber", "1.1")
-    halfway = moving.picture
-    moving.page.fill("#scrubber", "2")
-    assert (moving.beat, moving.picture != halfway) == (2, True)
+    assert (moving.beat, moving.picture != first) == (2, True)
     moving.page.fill("#scrubber", "6")
     assert (moving.beat, ANSWERS["rnn"] in moving.words) == (4, False)
     moving.click("#continue")
@@ -125,6 +141,52 @@ def test_a_held_key_stops_at_the_question_and_a_clicker_gets_past_it(still):
     assert (still.beat, ANSWERS["rnn"] in still.words) == (4, False)
     still.page.keyboard.press("PageDown")
     assert (still.beat, ANSWERS["rnn"] in still.words) == (4, True)
+
+
+def test_enter_continues_whatever_was_last_touched(still):
+    still.open("lstm")
+    for touched in "#scrubber", "[name=f]", "#defaults", "#heading", "#beats [aria-current]":
+        still.jump(4)
+        if touched == "#scrubber":
+            still.page.fill(touched, "6")
+        else:
+            still.click(touched)
+        still.page.keyboard.press("Enter")
+        assert (still.beat, still.page.is_visible("#answer")) == (4, True), touched
+
+    still.jump(4)
+    still.page.focus("#back")
+    still.page.keyboard.press("Enter")
+    assert still.beat == 3
+
+
+def test_the_address_keeps_the_beat(still):
+    still.open("lstm")
+    still.jump(3)
+    still.page.reload()
+    assert still.beat == 3
+    still.jump(7)
+    still.click("#onward")
+    still.page.wait_for_selector("#title:has-text('Lesson 3')")
+    still.jump(2)
+    still.page.go_back()
+    still.page.wait_for_selector("#title:has-text('Lesson 2')")
+    assert still.beat == 7
+
+
+@pytest.mark.parametrize("height", [600, 844])
+def test_on_a_phone_a_question_comes_out_from_under_the_picture(still, height):
+    still.page.set_viewport_size({"width": 390, "height": height})
+    still.open("lstm/3")
+    still.page.select_option("#speed", "4")
+    still.page.keyboard.press("k")
+    still.page.focus("[name=o]")
+    still.page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    still.wait(BEAT / 4 + 0.5)
+    stage = still.page.locator("#stage").bounding_box()
+    for part in "#continue", "#heading", "#text":
+        box = still.page.locator(part).bounding_box()
+        assert stage["y"] + stage["height"] <= box["y"] <= height - box["height"], part
 
 
 def test_on_a_phone_the_next_lesson_and_its_continue_are_in_sight(still):
@@ -184,7 +246,8 @@ def test_presets_and_their_undoing(still):
     first = still.picture
     still.set(c=-1.5)
     still.click("#presets button:nth-child(1)")
-    assert "c: −1.500 → −0.925, and h = 0.000" in still.words
+    assert "c: −1.500 → −0.925" in still.words
+    assert "h | 0.000" in still.words
     still.click("#presets button:nth-child(2)")
     assert "c: −1.500 → −1.500" in still.words
     assert still.page.input_value("[name=f]") == "1"
@@ -253,6 +316,8 @@ CRAMPED = """() => {
     return labels.filter(a => a.size < 11 || a.left < frame.left || a.right > frame.right
         || a.top < frame.top || labels.some(b => a !== b && meet(a, b))).map(a => a.words);
 }"""
+PLACES = """() => ['back', 'track', 'export', 'controls'].map(id =>
+    Math.round(document.getElementById(id).getBoundingClientRect().top + scrollY))"""
 MOVE_ALL = """end => document.querySelectorAll('#controls input').forEach(e => {
     e.value = e[end];
     e.dispatchEvent(new Event('input'));
@@ -260,12 +325,14 @@ MOVE_ALL = """end => document.querySelectorAll('#controls input').forEach(e => {
 
 
 @each_lesson
-def test_every_frame_is_readable_on_a_phone(still, lesson):
+def test_every_frame_is_readable_on_a_phone_and_the_transport_stays_put(still, lesson):
     still.page.set_viewport_size({"width": 375, "height": 700})
     still.open(lesson)
+    places = still.page.evaluate(PLACES)
     for end in "value", "min", "max":
         still.page.evaluate(MOVE_ALL, end)
         for frame in still.frames():
             assert not still.page.evaluate(CRAMPED), (end, frame)
             assert not re.search("NaN|undefined|Infinity|false", still.picture + still.words)
             assert still.page.evaluate("document.documentElement.scrollWidth") <= 375
+            assert still.page.evaluate(PLACES) == places, (end, frame)

@@ -22,9 +22,11 @@
         : "An f of exactly 1 loses nothing.";
     const times = (factor) => (factor < 1000 ? fixed(factor, 1) : scientific(factor));
     const contrast =
-      ratio >= 1
-        ? `The LSTM's route carries ${times(ratio)} times as much as the RNN's.`
-        : `With f this low, the RNN carries ${times(1 / ratio)} times as much.`;
+      f === w
+        ? "With f equal to the RNN's factor, the two routes carry the same."
+        : ratio >= 1
+          ? `The LSTM's route carries ${times(ratio)} times as much as the RNN's.`
+          : `With f this low, the RNN carries ${times(1 / ratio)} times as much.`;
     const quotient = (more, less, factor) =>
       `${tiny(more[links])} / ${tiny(less[links])} ≈ ${times(factor)}`;
     return [
@@ -58,7 +60,7 @@
         },
       },
       {
-        heading: "Small factors, large gaps",
+        heading: f === w ? "Equal factors, no gap" : "The gap grows with every link",
         text: `${contrast} ${fading} The point is
           that a gate can stay near 1 for just as long as a memory is needed.`,
         working: ratio >= 1 ? quotient(gated, plain, ratio) : quotient(plain, gated, 1 / ratio),

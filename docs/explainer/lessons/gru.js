@@ -122,7 +122,7 @@
       color,
     }));
     return [
-      box(50, 100, "old h", short(h), colors.state),
+      show(at(1), box(mix(10, 50, at(1)), 100, "old h", short(h), colors.state)),
       awaited(
         at(2),
         arrow(

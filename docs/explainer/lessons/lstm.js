@@ -16,15 +16,24 @@
       writes = 10;
     const squeezed = Math.tanh(memory),
       piledUp = c + writes * written;
-    return { c, f, g, i, o, kept, written, memory, squeezed, h: o * squeezed, writes, piledUp };
+    // Under one candidate, c may stand still by chance. Under both signs, only f = 1, i = 0 holds it.
+    const flipping = range(8).map((t) => (t % 2 ? -g : g));
+    const course = [c, ...scan(flipping, c, (old, candidate) => f * old + i * candidate)];
+    const h = o * squeezed;
+    return { c, f, g, i, o, kept, written, memory, squeezed, h, writes, piledUp, course };
   }
 
-  function beats({ c, f, g, i, o, kept, written, memory, squeezed, h, writes, piledUp }) {
+  function beats({ c, f, g, i, o, kept, written, memory, squeezed, h, writes, piledUp, course }) {
     const added = `${fixed(kept)} + ${operand(fixed(written))}`;
     const isUnmoved = fixed(memory) === fixed(c) && written !== 0;
     const coincidence = isUnmoved
       ? ": by chance, the write just makes up for what was forgotten"
       : "";
+    const piling =
+      written === 0
+        ? `This step writes nothing, so with f = 1 it would stay at ${short(c)}; any other write would pile up.`
+        : `With f = 1, ${writes} writes like this one would take it from ${short(c)} to
+          ${short(piledUp)}${Math.abs(piledUp) > 1 ? "" : ", and more would take it further"}.`;
     const output = `h = ${short(o)} × tanh(${fixed(memory)}) = ${fixed(h)}`;
     return [
       {
@@ -52,15 +61,15 @@
           and what to h?`,
         working: "new c = ?",
         answer: {
-          text: `The new c is ${fixed(memory)}${coincidence}. A shut output gate makes h zero, and leaves c just as it is.`,
+          text: `The new c is ${fixed(memory)}${coincidence}. With the output gate shut, h is zero, and c is just the same.`,
           working: `new c = ${added} = ${fixed(memory)}`,
+          presets: [["Try o = 0", { o: 0 }]],
         },
       },
       {
         heading: "The memory is a sum",
-        text: `Nothing squeezes c on its way along the top, so it is not held between −1 and 1. With
-          f = 1, ${writes} writes like this one would take it from ${short(c)} to
-          ${short(piledUp)}${Math.abs(piledUp) > 1 ? "" : ", and larger ones would take it further"}.`,
+        text: `Nothing squeezes c on its way along the top, so it is not held between −1 and 1.
+          ${piling}`,
         working: `with f = 1: ${short(c)} + ${writes} × ${operand(fixed(written))} = ${short(piledUp)}`,
       },
       {
@@ -71,9 +80,12 @@
       },
       {
         heading: "Hide it, then hold it",
-        text: `Try o = 0: h vanishes, and c is safe. Then try f = 1 with i = 0, and move the
-          candidate: c passes through unchanged. That is the skipped step that the plain RNN lacked.`,
-        working: `c: ${fixed(c)} → ${fixed(memory)}, and h = ${fixed(h)}`,
+        text: `Try o = 0: h vanishes, and c is safe. Now let the steps go on, with a candidate
+          that flips its sign each time. Try f = 1 with i = 0: c lies flat, whatever the candidate. That is the skipped step that the plain RNN lacked.`,
+        working: `c: ${course
+          .slice(0, 4)
+          .map((value) => fixed(value))
+          .join(" → ")} → …`,
         presets: [
           ["Try o = 0", { o: 0 }],
           ["Try f = 1, i = 0", { f: 1, i: 0, o: controls.o.value }],
@@ -82,26 +94,34 @@
     ];
   }
 
-  function draw({ c, f, g, i, o, kept, written, memory, squeezed, h }, { beat, at, answer }) {
+  function drawCourse(course, amount) {
+    const { colors, chart, show, turn, dot, note } = shapes,
+      steps = course.length - 1;
+    const [low, high] = [Math.min(...course), Math.max(...course)];
+    const plot = chart([66, 320, 280, 354], [0, steps], [low - 0.05, high + 0.05]);
+    const label = (x, t, anchor) =>
+      note(x, 337, fixed(course[t]), { color: colors.state, anchor, bold: true });
+    return [
+      show(5 * amount, note(173, 308, `c over ${steps} steps, as g flips`), label(58, 0, "end")),
+      plot.curve(course, { color: colors.state, amount }),
+      course.map((c, t) => show(turn(amount, t, steps + 1), dot(plot.at(t, c), colors.state, 3))),
+      show(turn(amount, steps, steps + 1), label(288, steps, "start")),
+    ];
+  }
+
+  function draw(numbers, { beat, at, answer }) {
+    const { c, f, g, i, o, kept, written, memory, squeezed, h, course } = numbers;
     const { colors, show, awaited, turn, box, gate, arrow, line, operation, plate, text, note } =
       shapes;
     const [state, input, steer] = [colors.state, colors.input, colors.gate].map((color) => ({
       color,
     }));
-    const out = turn(at(6), 1, 2);
+    const highlight = (...ends) => show(0.3, line(ends, { ...state, width: 12, amount: at(beat) }));
     return [
-      beat === 5 &&
-        show(
-          0.3 * at(5),
-          line(
-            [
-              [80, 108],
-              [358, 108],
-            ],
-            { ...state, width: 12 },
-          ),
-        ),
-      box(46, 108, "old c", short(c), colors.state),
+      beat === 5 && highlight([80, 108], [358, 108]),
+      beat === 6 && highlight([392, 130], [392, 298]),
+      beat === 7 && drawCourse(course, at(7)),
+      show(at(1), box(mix(6, 46, at(1)), 108, "old c", short(c), colors.state)),
       awaited(
         at(2),
         gate(146, 36, "forget f", f),
@@ -209,12 +229,9 @@
           state,
         ),
       ),
-      show(
-        turn(at(6), 0, 2),
-        text(384, 208, fixed(squeezed), { ...state, bold: true, anchor: "end" }),
-      ),
-      show(1 - out, box(392, 320, "h", undefined, colors.other)),
-      show(out, box(392, 320, "h", fixed(h), colors.other)),
+      show(at(6), text(384, 208, fixed(squeezed), { ...state, bold: true, anchor: "end" })),
+      show(1 - answer, box(392, 320, "h", undefined, colors.other)),
+      show(answer, box(392, 320, "h", fixed(h), colors.other)),
       beat === 1 &&
         show(
           at(1),

@@ -121,7 +121,7 @@
         heading: "A segment in four numbers",
         text: `So keep the totals: C counts the tokens, G sums exp(η), and D sums δ. Those three give
           the segment's whole shrink and turn, P, for every mode. Now give each segment's first token an
-          input of 1. It adds γ = ${fixed(gamma)} to z, which is RG-LRU's g for a = ${fixed(radius)}. What the
+          input of 1. It adds γ = ${fixed(gamma)} to z, as RG-LRU would with a = ${fixed(radius)}. What the
           inputs leave at the segment's end is q, and each mode has its own.`,
         working: "z → P z + q, where P = exp(−νG + i(Cθ + D))",
       },
