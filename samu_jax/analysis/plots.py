@@ -22,7 +22,7 @@ def spectrum(axes: Axes, profile: Profile) -> None:
     axes.plot(profile.spectrum.real, profile.spectrum.imag, ".", color="C0", label="mean")
     axes.set(xlabel="real", ylabel="imaginary", xticks=[-1, 0, 1], yticks=[-1, 0, 1], aspect=1)
     if _varies(profile):
-        axes.legend(loc="lower left", fontsize="small")
+        legend_above(axes)
 
 
 def memory(axes: Axes, profile: Profile) -> None:
@@ -33,7 +33,7 @@ def memory(axes: Axes, profile: Profile) -> None:
         radii = np.percentile(np.abs(profile.multipliers), [5, 95], axis=0)
         low, high = time_scales(radii)[:, order].clip(_SHORTEST, _LONGEST)
         axes.vlines(range(len(order)), low, high, color="C1", label="middle 90% of tokens")
-        axes.legend(fontsize="small")
+        legend_above(axes)
     axes.semilogy(profile.time_scales[order].clip(_SHORTEST, _LONGEST), ".", color="C0")
     axes.set(xlabel="units, from the fastest", ylabel="tokens to fade by a factor of e")
     axes.grid(alpha=0.3)
@@ -56,7 +56,7 @@ def gain(axes: Axes, profile: Profile) -> None:
     axes.loglog(scales, profile.dc_gain, ".", color="C0", label="constant input")
     if profile.peak_gain is not None:
         axes.loglog(scales, profile.peak_gain, "+", color="C1", label="at the mode's frequency")
-        axes.legend(fontsize="small")
+        legend_above(axes, columns=1)
     low, high = axes.get_ylim()
     axes.set(xlabel="time scale, tokens", ylabel="power gain", ylim=(min(low, 0.1), max(high, 10)))
     _plain_decades(axes)
@@ -90,8 +90,21 @@ def controls(axes: Axes, profile: Profile) -> None:
         label = f"{name}: {control.use:.0%} used"
         axes.stairs(counts / counts.sum(), edges, color=color, linewidth=1.5, label=label)
     axes.set(xlabel="control / its bound", ylabel="share of tokens", xlim=(-1.02, 1.02))
-    axes.set_ylim(0, 1.3 * axes.get_ylim()[1])
-    axes.legend(fontsize="small", loc="upper center")
+    legend_above(axes, columns=1)
+
+
+def legend_above(axes: Axes, columns: int = 2) -> None:
+    """Outside the axes, where it can cover no data."""
+    axes.legend(
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=columns,
+        fontsize="small",
+        frameon=False,
+        borderaxespad=0,
+        columnspacing=1,
+        handlelength=1.2,
+    )
 
 
 def _varies(profile: Profile) -> bool:

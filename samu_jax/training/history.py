@@ -1,18 +1,13 @@
 """A run's metrics over time: `metrics.jsonl`, TensorBoard events and `curves.png`."""
 
-import io
 import json
 import os
-from typing import Any
 
-import numpy as np
-from matplotlib.figure import Figure
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.summary_pb2 import Summary
 
+from samu_jax.training.curves import curves_png
 from samu_jax.training.run_folder import RunFolder, write_atomically
-
-Row = dict[str, Any]
 
 
 class History:
@@ -42,41 +37,8 @@ class History:
 
     def plot(self) -> None:
         if rows := self._folder.rows():
-            write_atomically(self._folder.curves, curves(rows))
+            write_atomically(self._folder.curves, curves_png(rows))
 
     def close(self) -> None:
         self._file.close()
         self._events.close()
-
-
-def _column(rows: list[Row], name: str) -> np.ndarray:
-    return np.transpose([(row["step"], row[name]) for row in rows if name in row])
-
-
-def curves(rows: list[Row]) -> bytes:
-    """One panel for the loss and one for each score, with a band for any spread over seeds."""
-    names = {name for row in rows for name in row}
-    validated = {name.removeprefix("validation_") for name in names if "validation_" in name}
-    panels = ["loss", *sorted((validated | names & {"return"}) - {"loss"})]
-
-    figure = Figure(figsize=(5.5 * len(panels), 3.8), layout="constrained")
-    for index, score in enumerate(panels, start=1):
-        title = score.replace("_", " ")
-        axes = figure.add_subplot(1, len(panels), index, title=title, xlabel="update")
-        if score in names:
-            steps, values = _column(rows, score)
-            axes.plot(steps, values, color="C0", linewidth=0.8, label="training")
-            if f"{score}_spread" in names:
-                spread = _column(rows, f"{score}_spread")[1]
-                axes.fill_between(steps, values - spread, values + spread, color="C0", alpha=0.2)
-        if score in validated:
-            curve = _column(rows, f"validation_{score}")
-            axes.plot(*curve, color="C1", marker=".", label="validation")
-        if score == "accuracy":
-            axes.set_ylim(0, 1.02)
-        axes.set_xlim(0, 1.02 * rows[-1]["step"])
-        axes.grid(alpha=0.3)
-        axes.legend()
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110)
-    return image.getvalue()

@@ -1,6 +1,7 @@
 """The report of a run, as its reader sees it."""
 
 import csv
+import json
 import re
 import shutil
 import sys
@@ -10,13 +11,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from training.jobs import changed, contents, tiny_config, tiny_ppo, write_series
 
 from samu_jax import training
 from samu_jax.errors import UserError
 from samu_jax.training import cli
-from samu_jax.training.findings import Classes
+from samu_jax.training.findings import Classes, Findings, Returns
+from samu_jax.training.report import write_report
 from samu_jax.training.report.errors import errors_section
+from samu_jax.training.report.learning import curves_section
+from samu_jax.training.run_folder import RunFolder
 
 HOSTILE = "<script>$x$&amp"
 
@@ -46,7 +51,23 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
-def test_the_page_stands_alone_and_agrees_with_the_predictions(run, tmp_path, monkeypatch):
+@pytest.fixture
+def legends(monkeypatch):
+    """For each legend that is drawn, whether it is clear of its axes and within its figure."""
+    verdicts, save = [], Figure.savefig
+
+    def save_and_look(figure, *args, **options):
+        save(figure, *args, **options)
+        for axes in filter(lambda axes: axes.get_legend(), figure.axes):
+            box = axes.get_legend().get_window_extent()
+            is_whole = all(figure.bbox.contains(*corner) for corner in box.corners())
+            verdicts.append(is_whole and not box.fully_overlaps(axes.bbox.padded(-1)))
+
+    monkeypatch.setattr(Figure, "savefig", save_and_look)
+    return verdicts
+
+
+def test_the_page_stands_alone_and_agrees_with_the_predictions(run, tmp_path, monkeypatch, legends):
     copy = shutil.copytree(run, tmp_path / "run")
     flags = [f"--workdir={copy}", "--report", f"--predictions={tmp_path / 'p.csv'}"]
     monkeypatch.setattr(sys, "argv", ["eval.py", *flags])
@@ -63,7 +84,43 @@ def test_the_page_stands_alone_and_agrees_with_the_predictions(run, tmp_path, mo
     assert not re.search(r'href=|url\(|src="(?!data:)', page)
     assert re.findall("<code>(.*?)</code>", page) == ["layer_0/forward", "layer_0/backward"]
     layer = ["Spectrum", "Time scales", "Frequencies", "Gain on slow input", "State variance"]
-    assert figures(page) == ["Training curves", *2 * [*layer, "Controller"]]
+    assert figures(page) == ["Loss", "Accuracy", *2 * [*layer, "Controller"]]
+    assert "dropout of 0.4 and label smoothing of 0.1, so it can stay above" in page
+    assert legends == 10 * [True]
+
+
+def test_the_legend_of_many_seeds_covers_no_returns(legends):
+    errors_section(Returns({seed: np.linspace(-2000, -100, 9) for seed in range(10)}), "these")
+    assert legends == [True]
+
+
+def test_the_loss_is_not_put_down_to_what_the_run_does_not_use():
+    rows = [{"step": 1, "loss": 1.0, "validation_loss": 0.5}]  # Of numbers, with no labels
+    section = curves_section(rows, {"model.dropout": 0.0, "optimizer.label_smoothing": 0.1})
+    assert figures(section) == ["Loss"]
+    assert "stay above" not in section
+
+
+def test_the_data_has_a_section_from_the_scores_or_else_the_result(run, tmp_path):
+    folder = RunFolder(shutil.copytree(run, tmp_path / "run"))
+    folder.metrics.write_text("")
+
+    def sections(in_result, in_scores):
+        (folder.path / "result.json").write_text(json.dumps(in_result))
+        nothing = Findings(None, "", {}, "")
+        write_report(tmp_path / "a.html", folder, {"step": 4} | in_scores, "", nothing)
+        headline, *rest = (tmp_path / "a.html").read_text().split("<h2>")
+        assert "<dt>Data" not in headline
+        assert "<script" not in headline + "".join(rest)
+        parts = (section.split("</h2>") for section in rest)
+        return {name: unescape(re.sub("(<.*?>)+", "|", body)).strip() for name, body in parts}
+
+    trained = {"data": {"series": 1270, "ignored columns": ["X", HOSTILE], HOSTILE: "12"}}
+    assert sections(trained, {})["Data"] == (
+        f"|Series|1,270|Ignored columns|X, {HOSTILE}|{HOSTILE}|12|"
+    )
+    assert sections(trained, {"data": {"Series": 5}})["Data"] == "|Series|5|"
+    assert "Data" not in sections({}, {})
 
 
 @pytest.mark.parametrize(
@@ -86,6 +143,7 @@ def test_rare_classes_share_a_row_in_which_a_mix_up_is_still_wrong():
     assert "1 of 50 predictions" in section
     assert "<td>50%</td>" in section
     assert 'class="wrong"' not in section
+    assert "1 of 2 right (50%)<small>Taken for <b><i>others</i></b> (1)" in section
 
 
 @pytest.mark.thorough

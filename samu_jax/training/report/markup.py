@@ -19,14 +19,15 @@ def facts(pairs: Iterable[tuple[str, Any]]) -> str:
     return f"<dl>{''.join(items)}</dl>"
 
 
-def image(png: bytes, description: str) -> str:
+def _image(png: bytes, description: str) -> str:
     encoded = base64.b64encode(png).decode()
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">'
 
 
-def panel(title: str, caption: str, draw: Callable[[Axes], Any], width: float = 3.7) -> str:
-    figure, png = Figure(figsize=(width, 3.1), layout="constrained"), io.BytesIO()
+def panel(title: str, caption: str, draw: Callable[[Axes], Any]) -> str:
+    """A figure whose labels can still be read at a phone's width."""
+    figure, png = Figure(figsize=(3.7, 3.1), dpi=160, layout="constrained"), io.BytesIO()
     draw(figure.add_subplot())
-    figure.savefig(png, format="png", dpi=150)
+    figure.savefig(png, format="png", dpi="figure")
     words = f"<figcaption><b>{escape(title)}.</b> {escape(caption)}</figcaption>"
-    return f"<figure>{image(png.getvalue(), title)}{words}</figure>"
+    return f"<figure>{_image(png.getvalue(), title)}{words}</figure>"

@@ -10,10 +10,10 @@ from flax.traverse_util import flatten_dict
 from samu_jax.errors import UserError
 from samu_jax.training.config import settings_of
 from samu_jax.training.findings import Findings
-from samu_jax.training.history import curves
 from samu_jax.training.report.errors import errors_section
 from samu_jax.training.report.layers import layer_section
-from samu_jax.training.report.markup import facts, image, paragraph
+from samu_jax.training.report.learning import curves_section
+from samu_jax.training.report.markup import facts, paragraph
 from samu_jax.training.run_folder import RunFolder, write_atomically
 
 _OPENING = '<!doctype html>\n<html lang="en" data-made-by="samu-jax">\n'
@@ -42,6 +42,7 @@ def write_report(
     sizes = {key: result[key] for key in ("parameter_count", "state_bytes") if key in result}
     summary = {"task": config.task, "cell": config.model.cell}
     summary |= ({"scored with": flags} if flags else {}) | scores | sizes
+    data = summary.pop("data", result.get("data"))
     if scores["step"] < config.steps:
         summary["step"] = f"{scores['step']:,} of {config.steps:,}"
     headline = (
@@ -49,7 +50,7 @@ def write_report(
         for key, value in flatten_dict(summary, sep=" ").items()
     )
     rows = [row for row in folder.rows() if row["step"] <= scores["step"]]
-    history = image(curves(rows), "Training curves") if rows else "<p>The run has no metrics.</p>"
+    settings = settings_of(config)
     layers = paragraph("The model has no recurrent cell to look into.")
     if found.profiles:
         layers = paragraph(f"Measured on {found.profiled_on}.")
@@ -62,17 +63,23 @@ def write_report(
 <style>{resources.files(__package__).joinpath("style.css").read_text()}</style>
 <h1>{name}</h1>
 {facts(headline)}
+{_data_section(data) if data else ""}
 <h2>Curves</h2>
-<div class="curves">{history}</div>
+{curves_section(rows, settings)}
 <h2>Errors</h2>
 {errors_section(found.errors, found.errors_on)}
 <h2>What each cell remembers</h2>
 {layers}
 <h2>Settings</h2>
-<div class="settings">{facts(settings_of(config).items())}</div>
+<div class="settings">{facts(settings.items())}</div>
 </html>
 """
     write_atomically(path, page.encode(errors="replace"))
+
+
+def _data_section(data: dict[str, Any]) -> str:
+    pairs = ((key[:1].upper() + key[1:], _shown(value) or "none") for key, value in data.items())
+    return f"<h2>Data</h2>\n{facts(pairs)}"
 
 
 def _shown(value: Any) -> str:
