@@ -1,6 +1,7 @@
 """What a reader needs to be told of a table or an array, which don't describe themselves."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 
@@ -40,3 +41,12 @@ class Expectation:
     @property
     def value_names(self) -> set[str]:
         return set(map(str.casefold, self.step_names or self.channel_names or ()))
+
+
+def is_time_format(text: str) -> bool:
+    """One of our words, or in the directives of `strptime`."""
+    directives = re.findall("%(.?)", text)
+    is_valid = set(directives) <= set("aAbBdfGHIjmMpSuVyYzZ") and len(set(directives)) == len(
+        directives
+    )
+    return text in ("auto", "number", "duration", "ISO8601") or (bool(directives) and is_valid)

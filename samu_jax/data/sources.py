@@ -7,7 +7,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from samu_jax.data import npz_format, table_format, ts_format
+from samu_jax.data import npz_format, ts_format
 from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import SeriesSet
 from samu_jax.errors import UserError
@@ -70,6 +70,8 @@ def read_series(
         if (kind := kind_of(source)) == "npz":
             data = npz_format.read(source, path, layout, expected)
         elif kind == "table":
+            from samu_jax.data import table_format  # Only tables wait for pandas to load.
+
             data = table_format.read(source, _text(source, path), layout, expected)
         elif path.suffix.lower() in (
             ".xlsx",

@@ -4,7 +4,6 @@ import collections
 import functools
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from samu_jax.data.series import SeriesSet
 
@@ -42,6 +41,8 @@ def hold_out(
 
 def _units(data: SeriesSet) -> list[list[int]]:
     """The sets of series that can't be parted, in the file's order."""
+    from scipy.cluster.hierarchy import DisjointSet  # Other tasks shouldn't wait for it to load.
+
     joined, firsts = DisjointSet(range(len(data.series))), dict[tuple[str, str], int]()
     for index, series in enumerate(data.series):
         joined.merge(index, firsts.setdefault(("values", series.digest()), index))

@@ -1,4 +1,4 @@
-"""Questions about a table that was read as having no header, and its labels first."""
+"""Questions about a table whose rows and columns may not be what they were taken for."""
 
 import collections
 
@@ -8,6 +8,15 @@ from samu_jax.data import fields
 from samu_jax.data.series import SeriesSet
 from samu_jax.data.table_rows import is_monotonic
 from samu_jax.errors import UserError
+
+_TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
+
+
+def check_last_row(data: SeriesSet) -> None:
+    *rest, last = data.series
+    names = {str(text).casefold() for text in (last.name, last.target)} & _TOTALS
+    if names and len(rest) > 2 and not any(str(x.target).casefold() in names for x in rest):
+        raise UserError(f"{data.place_of(last)} looks like a row of totals; remove it")
 
 
 def check_labels_are_first(data: SeriesSet) -> None:

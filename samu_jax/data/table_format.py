@@ -1,5 +1,6 @@
 """CSV and TSV files, with one series a row (as in the UCR archive) or one time step a row."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
@@ -22,16 +23,23 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
     """Raises a UserError with the source, the line and the cause, if the file is malformed."""
     table = Table(source, text, header_names(layout), layout.label_column == "last")
     columns, mark = columns_of(table, layout, expected), layout.decimal
+    lines, *cells = table.texts([-1, *columns.roles.values(), *columns.nameless]).T
+    texts = dict(zip(columns.roles, cells, strict=False)) | {"line": lines.astype(int)}
+    for place, column in zip(columns.nameless, cells[len(columns.roles) :], strict=True):
+        if column.any():
+            raise UserError(
+                f"{source}, line {lines[column != ''][0]}: column {place + 1} has values, but no "
+                "name of its own; a decimal comma needs quotes"
+            )
     try:
         if mark == "auto":
             mark = fields.decimal_mark(_spellings(table, columns), table.separator, expected)
-        frame, values = _parse(table, columns, mark)
-        texts = {role: frame[i].to_numpy(object) for role, i in columns.roles.items()}
+        values = _values(table, columns.values, mark)
         times, time_format = read_times(texts.get("time"), mark, layout.time_format, expected)
     except CellError as error:
-        cells = table.frame().drop(columns=columns.roles.get("series", []))
-        row, place = np.argwhere(cells == error.text)[0]
-        where = f"line {cells.index[row]}, column {columns.names[cells.columns[place]]!r}"
+        searched = columns.values + _numeric_roles(columns)
+        row, place = np.argwhere(table.texts(searched) == error.text)[0]
+        where = f"line {lines[row]}, column {columns.names[searched[place]]!r}"
         raise UserError(f"{source}, {where}: {error}") from None
 
     known = expected.value_names if expected else set()
@@ -44,7 +52,6 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
     used = {*columns.roles.values(), *(columns.values[index] for index in places.values())}
     ignored = [name or f"column {i + 1}" for i, name in enumerate(columns.names) if i not in used]
     data = SeriesSet(source, [], None, decimal=mark, time_format=time_format, ignored=ignored)
-    texts["line"] = frame.index.to_numpy()
     if times is None:
         data, order = arrange_steps(data, list(places), table.header is not None, layout, expected)
         series = _series_of_rows(source, texts, values[:, np.vectorize(places.get)(order)])
@@ -54,36 +61,31 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
         data = dataclasses.replace(data, channel_names=names)
         series = _series_of_steps(data, texts, times, values[:, channels])
     data = dataclasses.replace(data, series=list(series))
+    table_doubts.check_last_row(data)
     is_presumed = expected.step_names if expected else not layout.label_column
     if not table.header and "label" in texts and is_presumed:
         table_doubts.check_labels_are_first(data)
     return with_targets(data, layout, expected)
 
 
+def _numeric_roles(columns: Columns) -> list[int]:
+    return [i for role, i in columns.roles.items() if role in ("label", "time")]
+
+
 def _spellings(table: Table, columns: Columns) -> Iterator[np.ndarray]:
-    """Each channel's distinct cells: in the first rows, which mostly do, and then in all."""
-    groups = [[i] for i in columns.values] if "time" in columns.roles else [columns.values]
-    groups += [[i] for role, i in columns.roles.items() if role in ("label", "time")]
-    for rows in 4, None:
-        cells = table.frame(nrows=rows).to_numpy(object)
-        yield from (pd.unique(cells[:, group].ravel()) for group in groups)
+    """Each channel's distinct cells. A corner of the table mostly settles the decimal mark."""
+    for values, count in (columns.values[:100], 10), (columns.values, None):
+        cells = table.texts(values + _numeric_roles(columns), count)
+        steps = 1 if "time" in columns.roles else len(values)
+        yield from map(pd.unique, [cells[:, :steps].ravel(), *cells[:, steps:].T])
 
 
-def _parse(table: Table, columns: Columns, mark: str) -> tuple[pd.DataFrame, np.ndarray]:
-    try:
-        frame = table.frame(columns.values, decimal=mark)
-        if (np.abs(values := frame[columns.values].to_numpy(float)) > fields.LARGEST).any():
-            raise ValueError
-    except ValueError:  # Thousands separators, or a fault that must be named
-        frame = table.frame()
-        codes, cells = pd.factorize(frame[columns.values].to_numpy(object).ravel())
-        values = np.array([fields.number(x, mark) for x in cells])[codes].reshape(len(frame), -1)
-    for row, place in np.argwhere(frame[columns.nameless] != "")[:1]:
-        raise UserError(
-            f"{table.source}, line {frame.index[row]}: column {columns.nameless[place] + 1} has "
-            "values, but no name of its own; a decimal comma needs quotes"
-        )
-    return frame, values
+def _values(table: Table, columns: list[int], mark: str) -> np.ndarray:
+    with contextlib.suppress(ValueError):  # For thousands separators, or a fault to be named
+        if not (np.abs(values := table.numbers(columns, mark)) > fields.LARGEST).any():
+            return values
+    codes, cells = pd.factorize(table.texts(columns).ravel())
+    return np.array([fields.number(cell, mark) for cell in cells])[codes].reshape(-1, len(columns))
 
 
 def _series_of_rows(source: str, texts: dict, values: np.ndarray) -> Iterator[Series]:

@@ -18,6 +18,7 @@ from samu_jax.errors import UserError
 _TOP = 50  # The rows in which the table must start
 _MISSING = [*(f(x) for x in fields.MISSING for f in (str.lower, str.upper, str.title)), "NaN"]
 _EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
+_STRIP = np.frompyfunc(str.strip, 1, 1)
 _OPEN_QUOTE = re.compile(rb'(?m)^(\d+)[^"\n]*(?:"[^"\n]*"[^"\n]*)*"[^"\n]*$')
 
 
@@ -30,7 +31,7 @@ class Table:
         start, has_header = _start(top, names, text)
         self.header = _names(top[start], top[start + 1 :]) if has_header else None
         repeated = lines[ends[start] - 1] if has_header else None  # As in files that were joined
-        first = ends[start] + has_header
+        first = 1 + [0, *ends][start + has_header]
         rows = {
             number: line.rstrip(f"{gap} ")
             for number, line in enumerate(lines[first - 1 :], first)
@@ -45,17 +46,23 @@ class Table:
         sizes = (len(x.split()) if gap == " " else x.count(gap) + 1 for x in rows.values())
         self.width = max(max(sizes), len(self.header or ()))
         check_size(source, len(rows), self.width)
-        self._body = "".join([f"{number}{gap}{row}\n" for number, row in rows.items()]).encode()
+        numbered = (f"{number}{gap}{row}" for number, row in rows.items())
+        self._body = "\n".join([gap.join(map(str, range(1 + self.width))), *numbered, ""]).encode()
 
-    def frame(self, numeric: Iterable[int] = (), **options: Any) -> pd.DataFrame:
-        """Indexed by line. Columns are numbered from 0, and are text unless they are `numeric`."""
-        names, types = list(range(1 + self.width)), {0: int} | {1 + i: float for i in numeric}
-        options |= dict(names=names, dtype=types, sep=self.separator, skipinitialspace=True)
-        options |= dict(na_values=dict.fromkeys(types, _MISSING), keep_default_na=False)
-        options |= dict(converters=dict.fromkeys(set(names) - set(types), str.strip), **_EXACT)
+    def texts(self, columns: Iterable[int], count: int | None = None) -> np.ndarray:
+        """These columns, from 0, of the first `count` rows or of all. Column -1 is the line."""
+        return _STRIP(self._read(columns, object, na_filter=False, nrows=count))
+
+    def numbers(self, columns: Iterable[int], mark: str) -> np.ndarray:
+        """Raises a ValueError if these columns have more than plain numbers and missing values."""
+        return self._read(columns, float, decimal=mark, na_values=_MISSING, keep_default_na=False)
+
+    def _read(self, columns: Iterable[int], dtype: type, **options: Any) -> np.ndarray:
+        used, order = np.unique(np.add(list(columns), 1), return_inverse=True)
+        options |= dict(sep=self.separator, skipinitialspace=True, **_EXACT)
         try:
-            frame = pd.read_csv(io.BytesIO(self._body), **options)
-            return frame.set_axis(frame.pop(0)).set_axis(names[:-1], axis=1)
+            frame = pd.read_csv(io.BytesIO(self._body), usecols=used, dtype=dtype, **options)
+            return frame.to_numpy(dtype)[:, order]
         except pd.errors.ParserError:
             line = "".join(f", line {int(x)}" for x in _OPEN_QUOTE.findall(self._body)[:1])
             raise UserError(f"{self.source}{line}: a quotation mark is not closed") from None

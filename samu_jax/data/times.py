@@ -1,7 +1,6 @@
 """A column of times, as numbers. Dates and durations become seconds."""
 
 import itertools
-import re
 
 import numpy as np
 import pandas as pd
@@ -15,15 +14,6 @@ _DAYS = [day.replace("/", mark) for day in _IN_DIGITS for mark in "/.- "]
 _DAYS += ["%G-W%V-%u", "%b %d, %Y", "%B %d, %Y", "%d %B %Y", "%b %Y", "%B %Y", "%m/%Y", ""]
 _CLOCKS = "", "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %Z", "%I:%M %p", "%I:%M:%S %p"
 _FORMATS = [" ".join(pair).strip() for pair in itertools.product(_DAYS, _CLOCKS) if any(pair)]
-
-
-def is_time_format(text: str) -> bool:
-    """One of our words, or in the directives of `strptime`."""
-    directives = re.findall("%(.?)", text)
-    is_valid = set(directives) <= set("aAbBdfGHIjmMpSuVyYzZ") and len(set(directives)) == len(
-        directives
-    )
-    return text in ("auto", "number", "duration", "ISO8601") or (bool(directives) and is_valid)
 
 
 def read_times(

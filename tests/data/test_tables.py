@@ -158,6 +158,7 @@ def test_labels_and_numeric_targets(read, targets, layout, labels, expected):
         ("".join(f"{i},1,2\n" for i in range(30)), {}, "30 different labels.*data.target"),
         ("kind,t0,t1\na,1,2\n", {}, "label_column must name one of the columns: kind, t0, t1"),
         ("label,t,T\na,1,2\n", {}, "the column 't' twice"),
+        (WIDE + "Total,4.5,3.25,998.5,\n", {}, "line 5 looks like a row of totals"),
         ("label,t0\n", {}, "a header but no rows"),
         ("\n\n", {}, "no rows"),
         (WIDE.encode("utf-16-le"), {}, "save it as UTF-8"),
