@@ -14,8 +14,8 @@ from ml_collections import ConfigDict
 
 from samu_jax import data
 from samu_jax.analysis import profile_model
-from samu_jax.data.predictions import write_predictions
 from samu_jax.data.layout import is_time_format
+from samu_jax.data.predictions import write_predictions
 from samu_jax.errors import UserError
 from samu_jax.models import SeriesModel
 from samu_jax.ops.sharding import split_batch
