@@ -3,6 +3,7 @@
 import itertools
 from typing import ClassVar
 
+import flax.linen as nn
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,37 @@ class Lottery(Clock):
         state, transition = super().step(key, state, action)
         is_short = jax.random.bernoulli(state["key"])
         return state, transition._replace(terminated=jnp.asarray(is_short))
+
+
+class Gates(envs.Environment):
+    """A picture of noise, and a mask that opens two gates of four. A shut one costs 100."""
+
+    actions = envs.Discrete(4)
+    time_limit = 3
+
+    def reset(self, key):
+        picture = jax.random.uniform(key, (2, 3))
+        is_open = jnp.repeat(picture[:, 0] > 0.5, 2) ^ jnp.array([True, False] * 2)
+        return is_open, {"picture": picture, "action_mask": is_open}
+
+    def step(self, key, state, action):
+        is_open, observation = self.reset(key)
+        return is_open, envs.Transition(observation, jnp.where(state[action], action, -100), False)
+
+
+class Rows(nn.Module):
+    """An encoder of `Gates`."""
+
+    @nn.compact
+    def __call__(self, observation):
+        return nn.Dense(2, name="rows")(observation["picture"]).sum(axis=1)
+
+
+class Pooled(nn.Module):
+    """An encoder that loses the batch."""
+
+    def __call__(self, observation):
+        return observation[0].sum()
 
 
 class Echo(gymnasium.Env):

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -24,6 +26,16 @@ class Discrete:
     def size(self) -> int:
         """The choices in an action."""
         return math.prod(self.shape)
+
+    @functools.cached_property
+    def options(self) -> int:
+        """Over all of the choices."""
+        return int(np.sum(self.sizes))
+
+    def by_choice(self, values: Any) -> tuple[Any, ...]:
+        """Splits [..., options] into one array for each choice."""
+        ends = [0, *np.cumsum(self.sizes).tolist()]
+        return tuple(values[..., start:end] for start, end in itertools.pairwise(ends))
 
     def from_policy(self, action: Any) -> Any:
         """From the policy's flat vectors of choices, the environment's actions."""
@@ -70,7 +82,8 @@ class Environment(abc.ABC):
     """One episode at a time, as pure JAX functions. The trainer batches and restarts episodes.
 
     A state is any pytree of arrays. An observation is an array, or a pytree of them, which the
-    agent sees flattened.
+    agent sees flattened. If it is a dict, its entry "action_mask" has a flag for each option of a
+    `Discrete`, and only those that are set are taken.
 
     Attributes:
         actions: A `Discrete` or a `Box`.

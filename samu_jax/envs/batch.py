@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from samu_jax.envs import masks
 from samu_jax.envs.base import Actions, Box, Environment, Transition
 from samu_jax.envs.observations import Numbers, Observations
 from samu_jax.errors import UserError
@@ -60,6 +61,14 @@ class Batch(Protocol):
         """Brings whatever lives outside `episodes` into step with them, as after a resume."""
         ...
 
+    def allowed(self, episodes: Episodes) -> Any:
+        """[seeds, environments, options] booleans: what may be chosen next. None allows all."""
+        ...
+
+    def masks_in_info(self) -> bool:
+        """Whether masks come apart from the observations. It may reset a simulator to see."""
+        ...
+
     def step(self, episodes: Episodes, actions: Array) -> tuple[Episodes, Outcome]:
         """Takes the policy's action in each episode."""
         ...
@@ -106,6 +115,15 @@ class PureBatch:
 
     def attach(self, episodes: Episodes) -> Episodes:
         return episodes
+
+    def allowed(self, episodes: Episodes) -> Array | None:
+        mask = masks.mask_in(self.observations.unflatten(episodes.observation))
+        if mask is None:
+            return None
+        return masks.allowed_by(mask, self.actions, episodes.age.shape, jnp, self.name)
+
+    def masks_in_info(self) -> bool:
+        return False
 
     def step(self, episodes: Episodes, actions: Array) -> tuple[Episodes, Outcome]:
         episodes, outcome = _for_each(self._step)(episodes, actions)

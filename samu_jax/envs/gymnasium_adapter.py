@@ -9,6 +9,7 @@ import contextlib
 import functools
 import logging
 import sys
+from copy import deepcopy
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from samu_jax.envs.base import Box, Transition
+from samu_jax.envs import masks
+from samu_jax.envs.base import Box, Discrete, Transition
 from samu_jax.envs.batch import Episodes, Outcome
 from samu_jax.envs.gymnasium_spaces import actions_of, into_space, observations_of
 from samu_jax.errors import UserError
@@ -67,6 +69,7 @@ class GymnasiumBatch:
     def __init__(self, name: str, time_limit: int | None = None) -> None:
         self.name, self._given_limit = name, time_limit
         self._simulators: dict[Index, gymnasium.Env] = {}
+        self._masks: dict[Index, Any] = {}  # A replay finds them again.
         self._live: Episodes | None = None
         self._closing = contextlib.ExitStack()
         with contextlib.ExitStack() as on_failure:
@@ -106,6 +109,26 @@ class GymnasiumBatch:
                 len(lost),
             )
         return live
+
+    def allowed(self, episodes: Episodes) -> np.ndarray | None:
+        shape = episodes.age.shape
+        given = [self._masks[index] for index in np.ndindex(shape)]
+        rows = {
+            place: masks.allowed_by(mask, self.actions, (), np, self.name)
+            for place, mask in enumerate(given)
+            if mask is not None
+        }
+        if not isinstance(self.actions, Discrete):
+            return None
+        # Always an array, since any later step's `info` may bring a mask.
+        allowed = np.ones((len(given), self.actions.options), bool)
+        for place, row in rows.items():
+            allowed[place] = row
+        return allowed.reshape(*shape, -1)
+
+    def masks_in_info(self) -> bool:
+        self._live = None
+        return masks.mask_in(self._simulator((0, 0)).reset(seed=0)[1]) is not None
 
     def step(self, episodes: Episodes, actions: Array) -> tuple[Episodes, Outcome]:
         """It overwrites the record of actions, so `episodes` must be the latest."""
@@ -179,19 +202,24 @@ class GymnasiumBatch:
     def _reset(self, episodes: Episodes, index: Index) -> np.ndarray:
         entropy = [*episodes.inner["key"][index], episodes.inner["finished"][index]]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 1)
-        return self._flat(self._simulator(index).reset(seed=seed)[0])
+        return self._observe(index, *self._simulator(index).reset(seed=seed))
 
     def _act(self, index: Index, action: Any) -> Transition:
         is_discrete = isinstance(self._action_space, gymnasium.spaces.Discrete)
         action = int(action) if is_discrete else np.array(action)
-        observation, reward, terminated, truncated, _ = self._simulators[index].step(action)
+        observation, reward, terminated, truncated, info = self._simulators[index].step(action)
         try:
             reward = np.float32(float(np.asarray(reward).item()))
         except (TypeError, ValueError) as error:
             raise UserError(f"a reward of {self.name} is not one number: {error}") from error
-        return Transition(self._flat(observation), reward, bool(terminated), bool(truncated))
+        flat = self._observe(index, observation, info)
+        return Transition(flat, reward, bool(terminated), bool(truncated))
 
-    def _flat(self, observation: Any) -> np.ndarray:
+    def _observe(self, index: Index, observation: Any, info: Any) -> np.ndarray:
+        """Notes the action mask, and returns the flat observation."""
+        mask = masks.mask_in(observation, info)
+        # The copies of an environment may all write to one array.
+        self._masks[index] = None if mask is None else deepcopy(mask)
         try:
             return self.observations.flatten(observation)
         except ValueError as error:

@@ -9,7 +9,8 @@ from gymnax.environments import spaces
 from jax import Array
 
 from samu_jax.envs.base import Box, Discrete, Environment, Transition
-from samu_jax.envs.batch import LONGEST_LIMIT
+from samu_jax.envs.batch import LONGEST_LIMIT, PureBatch
+from samu_jax.envs.observations import Categories, Observations
 from samu_jax.errors import UserError
 
 
@@ -26,7 +27,7 @@ class Gymnax(Environment):
         if time_limit:
             self._params = self._params.replace(max_steps_in_episode=min(time_limit, LONGEST_LIMIT))
         self.time_limit = int(self._params.max_steps_in_episode)
-        self._observations = self._env.observation_space(self._params)
+        self.observation_space = self._env.observation_space(self._params)
 
         space = self._env.action_space(self._params)
         if isinstance(space, spaces.Discrete):
@@ -47,6 +48,15 @@ class Gymnax(Environment):
         return state, Transition(self._encoded(observation), reward, ended, truncated)
 
     def _encoded(self, observation: Any) -> Any:
-        if isinstance(self._observations, spaces.Discrete):
-            return jax.nn.one_hot(observation, self._observations.n)
+        if isinstance(self.observation_space, spaces.Discrete):
+            return jax.nn.one_hot(observation, self.observation_space.n)
         return observation
+
+
+def gymnax_batch(name: str, time_limit: int | None) -> PureBatch:
+    environment = Gymnax(name, time_limit)
+    batch = PureBatch(environment)
+    # A trained policy is given gymnax's own observations, which aren't one-hot yet.
+    if isinstance(environment.observation_space, spaces.Discrete):
+        batch.observations = Observations(Categories(environment.observation_space.n))
+    return batch

@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
@@ -35,6 +36,8 @@ class Numbers:
 
     def flatten(self, value: Any, batch: Shape, xp: ModuleType) -> Any:
         value = _rows(xp.asarray(value), batch, self.shape)
+        if value.dtype == self.dtype == np.float32:  # The usual case, in a simulator's every step
+            return value
         dtype = self.dtype if xp is np else jax.dtypes.canonicalize_dtype(self.dtype)
         with np.errstate(invalid="ignore", over="ignore"):
             cast = value.astype(dtype).astype(np.float32)
@@ -72,13 +75,17 @@ class Observations:
     parts: Any
     values_of: Callable[[Any], list] = jax.tree.leaves
 
+    @functools.cached_property
+    def listed(self) -> list[Part]:
+        return jax.tree.leaves(self.parts)
+
     @property
     def size(self) -> int:
-        return sum(math.prod(part.shape) for part in jax.tree.leaves(self.parts))
+        return sum(math.prod(part.shape) for part in self.listed)
 
     def flatten(self, observation: Any, batch: Shape = (), xp: ModuleType = np) -> Any:
         """Returns [*batch, size], or raises a ValueError that says what doesn't fit."""
-        parts = jax.tree.leaves(self.parts)
+        parts = self.listed
         try:
             values = self.values_of(observation)
             if len(values) != len(parts):
@@ -87,6 +94,15 @@ class Observations:
         except (LookupError, TypeError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from error
         return xp.concatenate(flat, axis=-1)
+
+    def unflatten(self, flat: Any) -> Any:
+        """From [..., size], a pytree of [..., *part.shape]. Categories stay one-hot."""
+        parts, layout = jax.tree.flatten(self.parts)
+        values, end = [], 0
+        for part in parts:
+            start, end = end, end + math.prod(part.shape)
+            values.append(flat[..., start:end].reshape(flat.shape[:-1] + part.shape))
+        return jax.tree.unflatten(layout, values)
 
 
 def _rows(value: Any, batch: Shape, shape: Shape) -> Any:

@@ -46,14 +46,12 @@ def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = Non
         raise UserError(f"only the built-in environments have a difficulty, and {name} is not one")
     if library:
         adapter = _import(f"samu_jax.envs.{library}_adapter", f"install the extra [{library}]")
-    if module:
-        found = getattr(_import(module, "is it on PYTHONPATH?"), identifier, None)
-    if library == "gymnasium":
-        return adapter.GymnasiumBatch(identifier, time_limit)
-    if library == "gymnax":
-        return PureBatch(adapter.Gymnax(identifier, time_limit))
-    if not (isinstance(found, type) and issubclass(found, Environment)):
-        raise UserError(f"{name} is not a subclass of samu_jax.envs.Environment")
+        if module:
+            _import(module)
+        if library == "gymnasium":
+            return adapter.GymnasiumBatch(identifier, time_limit)
+        return adapter.gymnax_batch(identifier, time_limit)
+    found = find_class(name, Environment, "samu_jax.envs.Environment")
     try:
         environment = found()
     except TypeError as error:
@@ -84,7 +82,16 @@ def split_name(name: str) -> tuple[str, str, str]:
     return library, module, identifier
 
 
-def _import(module: str, advice: str) -> ModuleType:
+def find_class(name: str, base: type, public_name: str) -> type:
+    """Imports `module:Class`, which must be a subclass of `base`."""
+    module, _, identifier = name.rpartition(":")
+    found = getattr(_import(module), identifier, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"{name} is not a subclass of {public_name}")
+    return found
+
+
+def _import(module: str, advice: str = "is it on PYTHONPATH?") -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -60,7 +60,7 @@ class Checkpoints:
             shutil.rmtree((self._folder / str(old)).rename(self._folder / _DISCARDED))
 
     def restore(self, step: int, shapes: State) -> State:
-        """Returns those parts of the state that `shapes` has."""
+        """Returns those parts of the state that `shapes` has. An empty axis may have grown."""
         try:
             return jax.device_put(self._read(str(step), shapes))
         except UserError:
@@ -75,8 +75,8 @@ class Checkpoints:
         like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         with self._open() as folder:
             state: Any = ocp.load_checkpointables(folder / name, jax.tree.map(_storable, like))
-        state = jax.tree.map(lambda blank, x: x if blank.size else blank, like, state)
-        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, like):
+        state = jax.tree.map(_from_stored, state, like)
+        if not jax.tree.all(jax.tree.map(_fits, state, like)):
             raise UserError(
                 f"the checkpoint {self._folder / name} is not of the model in config.json"
             )
@@ -110,6 +110,16 @@ def read_latest(folder: Path, shapes: State) -> tuple[int, State]:
 def _storable(array: np.ndarray) -> np.ndarray:
     """Orbax refuses an empty array."""
     return array if array.size else np.zeros(1, array.dtype)
+
+
+def _from_stored(stored: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Undoes `_storable`. An array that starts empty and grows must have two axes or more."""
+    return like if like.size == 0 and stored.shape == (1,) else stored
+
+
+def _fits(stored: np.ndarray, like: np.ndarray) -> bool:
+    axes = zip(stored.shape, like.shape, strict=True)
+    return stored.ndim == like.ndim and all(size in (0, found) for found, size in axes)
 
 
 @contextlib.contextmanager

@@ -4,11 +4,10 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from samu_jax.envs.registry import most_steps
-
 # By task and dotted key
 _ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     "series": {"data.group_column": "", "data.channel_columns": "", "data.time_format": "auto"},
+    "ppo": {"model.encoder": "dense"},
 }
 
 
@@ -33,12 +32,7 @@ def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
 def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     """Gives each setting that format 3 added the value under which the run was made."""
     added = _ADDED_IN_FORMAT_3.get(config["task"], {})
-    settings = added | flatten_dict(config, sep=".")
-    if config["task"] == "ppo":
-        most = most_steps(settings["env.name"], settings["env.difficulty"])
-        if most and settings["env.time_limit"] > most:  # It had no effect, and is now refused.
-            settings["env.time_limit"] = 0
-    return unflatten_dict(settings, sep=".")
+    return unflatten_dict(added | flatten_dict(config, sep="."), sep=".")
 
 
 def record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from samu_jax import training
 from samu_jax.errors import UserError
 from samu_jax.models import CELLS
 from samu_jax.models.policies import Categorical, Gaussian
+from samu_jax.training.learner import SavedRun
 from samu_jax.training.rl import objective
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import PolicyState
-from samu_jax.training.tasks.ppo import PPOLearner
+from samu_jax.training.tasks.ppo import PPOLearner, load_policy
 
 
 def thorough(*values):
@@ -160,7 +161,7 @@ def test_running_moments_are_those_of_all_the_values():
 def test_evaluation_does_not_favour_short_episodes():
     learner = PPOLearner(tiny_ppo(env__name="toy_envs:Lottery", model__cell="none"), 4)
     state = jax.jit(learner.initial_state)(0)
-    policy, keys = PolicyState(state["params"], state["observations"]), jax.random.key(0)[None]
+    policy, keys = PolicyState.of(state), jax.random.key(0)[None]
     returns = learner.player.play(policy, keys, 1000, greedy=False)
     assert set(returns.ravel()) == {1, 40}
     assert returns.mean() == pytest.approx(20.5, abs=2)
@@ -222,12 +223,20 @@ def test_a_seed_trains_the_same_alone_and_among_others(tmp_path):
     [
         (dict(env__count=6, ppo__minibatches=4), "minibatches is 4, but must divide the 6 env"),
         (dict(credit="real_time", ppo__minibatches=5), "must divide the 32 steps"),
-        (dict(credit="real_time", model__cell="gru"), "needs a linear cell"),
+        (dict(credit="real_time", model__cell="gru"), "not a linear cell"),
         (dict(credit="rtrl"), "'backprop' or 'real_time'"),
         (dict(env__observation_mask="1,0,1"), "observation's 2 entries"),
         (dict(env__observation_mask="0,0"), "show some"),
         (dict(env__difficulty="hard"), "only the built-in environments have a difficulty"),
         (dict(env__name="repeat_first", env__time_limit=52), "runs out of cards after 51 steps"),
+        (dict(model__encoder="cnn"), "'dense', 'conv' or of the form module:Class"),
+        (dict(model__encoder="conv"), "Clock shows no image"),
+        (dict(model__encoder="conv", env__observation_mask="1,0"), "in its own shape"),
+        (dict(model__encoder="os:abort"), "not a subclass of flax.linen.Module"),
+        (dict(model__encoder="flax.linen:Dense"), "Dense failed: TypeError.*features"),
+        (dict(model__encoder="toy_envs:Pooled"), r"must return \[batch, features\]"),
+        (dict(ppo__discount=0.0, ppo__gae_lambda=0.7), "gae_lambda would have no effect"),
+        (dict(ppo__minibatches=1, ppo__clip=0.1), "clip would have no effect"),
         (dict(ppo__discount=1.5), "from 0 to 1"),
     ],
 )
@@ -238,13 +247,17 @@ def test_a_mistake_is_named_before_anything_compiles(tmp_path, caplog, settings,
     assert not (tmp_path / "run").exists()
 
 
-def test_eval_imports_no_environment_from_the_run_folder(tmp_path, monkeypatch):
+@pytest.mark.parametrize("setting", ["env__name", "model__encoder"])
+def test_nothing_is_imported_from_the_run_folder(tmp_path, monkeypatch, setting):
     run = tmp_path / "downloaded"
     run.mkdir()
     (run / "planted.py").write_text("raise AssertionError")
     (run / "run.json").write_text('{"format_version": 2}')
-    (run / "config.json").write_text(tiny_ppo(env__name="downloaded.planted:Env").to_json())
+    config = tiny_ppo(**{setting: "downloaded.planted:Thing"})
+    (run / "config.json").write_text(config.to_json())
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(UserError, match="lies in the run folder"):
         training.evaluate(run)
+    with pytest.raises(UserError, match="lies in the run folder"):
+        load_policy(SavedRun(run, config, {}, None), 0)
     assert "downloaded.planted" not in sys.modules

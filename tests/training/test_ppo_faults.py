@@ -14,7 +14,6 @@ from toy_envs import Simulator, register
 
 from samu_jax import envs, training
 from samu_jax.errors import UserError
-from samu_jax.training import migrations
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import PolicyState
 from samu_jax.training.rl.setting import open_player
@@ -29,7 +28,7 @@ def small(name, **settings):
 
 
 def play(config, weight=0.1):
-    with open_player(config) as player:
+    with open_player(config, {"obeys_masks": True}) as player:
         shapes = jax.eval_shape(player.agent.initial_params, jax.random.key(0))
         params = jax.tree.map(lambda x: np.full((1, *x.shape), weight, np.float32), shapes)
         size = player.agent.observation_size
@@ -59,6 +58,25 @@ def test_a_simulator_is_stopped_at_a_number_that_is_not_finite(method, age, valu
     with pytest.raises(UserError, match=rf"{cause} of Toy\d+-v0 is not finite"):
         play(small(spoiled(method, age, value)))
     assert [(len(x.taken), x.closings) for x in Simulator.made] == [(age, 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("mask", "space", "message"),
+    [
+        ([0, 0, 0, 0], toy_envs.Doors.action_space, "allows no action"),
+        ([1, 1, 1], toy_envs.Doors.action_space, "3 flags for 4 options"),
+        ([1], Simulator.action_space, "continuous actions can't be masked"),
+    ],
+)
+def test_a_mask_that_cannot_be_obeyed_stops_play(mask, space, message):
+    class Locked(toy_envs.Doors):
+        action_space = space
+
+        def _look(self):
+            return super()._look()[0], {"action_mask": np.int8(mask)}
+
+    with pytest.raises(UserError, match=message):
+        play(small(register(Locked)))
 
 
 def test_a_hidden_entry_may_hold_anything():
@@ -131,7 +149,10 @@ def test_a_run_resumes_its_episodes_and_closes_every_copy(tmp_path, caplog):
 
 
 def test_a_gymnasium_run_of_format_2_evaluates_and_resumes_as_it_did(tmp_path):
-    """The folder is frozen. The last numbers are those that its own code gave on resuming."""
+    """The folder is frozen. The last numbers are those that its own code gave on resuming.
+
+    They are far below 0, since the run goes on ignoring its environment's masks.
+    """
     run = shutil.copytree(Path(__file__).parent / "run_format_2/ppo_gymnasium", tmp_path / "run")
     stored = json.loads((run / "result.json").read_text())
     assert training.evaluate(run)["returns"] == stored["returns"]
@@ -140,9 +161,3 @@ def test_a_gymnasium_run_of_format_2_evaluates_and_resumes_as_it_did(tmp_path):
     assert training.train(config, run)["returns"] == [-466.5]
     assert metrics_of(run)[-1]["loss"] == pytest.approx(0.0990435, rel=1e-4)
     assert training.evaluate(run)["returns"] == [-466.5]
-
-
-@pytest.mark.parametrize(("limit", "migrated"), [(51, 51), (52, 0)])
-def test_a_stored_time_limit_that_had_no_effect_is_dropped(limit, migrated):
-    stored = small("repeat_first", env__time_limit=limit).to_dict()
-    assert migrations.from_format_2(stored)["env"]["time_limit"] == migrated

@@ -12,6 +12,7 @@ class Faults(NamedTuple):
 
     observation: Any = False
     reward: Any = False
+    mask: Any = False
     policy: Any = False
 
     def union(self, other: "Faults") -> "Faults":
@@ -26,6 +27,7 @@ class Faults(NamedTuple):
 _MESSAGES = Faults(
     observation="an observation of {} is not finite: it holds NaN, or is beyond float32's range",
     reward="a reward of {} is not finite: it is NaN, or beyond float32's range",
+    mask="an action mask of {} allows no action, though its episode goes on",
     policy="the policy's output is not finite: it has diverged, or {} gives huge numbers",
 )
 

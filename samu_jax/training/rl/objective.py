@@ -19,6 +19,7 @@ class Experience(NamedTuple):
     log_probability: Array
     advantage: Array
     target: Array
+    allowed: Array | None = None  # The options that it could choose from
 
 
 def advantages(

@@ -1,6 +1,7 @@
 """An agent at play, in many environments and for several seeds at once."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from samu_jax.cells.base import Carry
-from samu_jax.envs import Batch, Episodes, Outcome
+from samu_jax.envs import Batch, Discrete, Episodes, Outcome
 from samu_jax.models import Agent
+from samu_jax.training.learner import State
 from samu_jax.training.rl.faults import Faults, is_not_finite
 from samu_jax.training.rl.moments import Moments
 
@@ -24,13 +26,24 @@ class PolicyState(NamedTuple):
     params: Any
     observations: Moments
 
+    @classmethod
+    def start(cls, agent: Agent, key: Array) -> "PolicyState":
+        """For one seed."""
+        moments = Moments.start((agent.observation_size,))
+        return cls(agent.initial_params(key), moments)
+
+    @classmethod
+    def of(cls, state: State) -> "PolicyState":
+        return cls(*(state[name] for name in cls._fields))
+
 
 class Decision(NamedTuple):
-    observation: Array  # Masked, and not yet standardised
+    observation: Array  # The entries that are shown, not yet standardised
     reset: Array
     action: Array
     log_probability: Array
     value: Array
+    allowed: Array | None
 
 
 class Rollout(NamedTuple):
@@ -57,10 +70,11 @@ def _python_scan(step: Callable[[Any, Any], tuple], state: Any, inputs: Array) -
 class Player:
     """For a pure environment each method is one compiled call, and otherwise a Python loop."""
 
-    def __init__(self, agent: Agent, batch: Batch, shown: np.ndarray) -> None:
+    def __init__(self, agent: Agent, batch: Batch, shown: np.ndarray, obeys_masks: bool) -> None:
         """`shown` lists the entries of an observation that the agent gets."""
         self.agent, self.batch, self._shown = agent, batch, shown
-        self._decide = jax.jit(jax.vmap(self._decide_for_seed))
+        self.obeys_masks = obeys_masks
+        self._decide = jax.jit(jax.vmap(self.decide))
         self._final_values = jax.jit(self._values_if_needed)
         self._scan: Any = lax.scan if batch.is_pure else _python_scan
         self._play_on = jax.jit(self._play_stretch) if batch.is_pure else self._play_stretch
@@ -130,6 +144,28 @@ class Player:
                 is_open &= ~is_over
         return returns
 
+    def decide(
+        self,
+        policy: PolicyState,
+        carry: Carry,
+        observation: Array,
+        reset: Array,
+        allowed: Array | None,
+        noise: Array,
+    ) -> tuple[Carry, Decision]:
+        """One step of one seed's policy. Arrays lead with [environments]."""
+        carry, distribution, value = self._apply(policy, carry, observation, reset, allowed)
+        action, shown = distribution.sample(noise), observation[:, self._shown]
+        log_probability = distribution.log_probability(action)
+        return carry, Decision(shown, reset, action, log_probability, value, allowed)
+
+    def allows_nothing(self, decision: Decision) -> Any:
+        """For each environment, whether some choice had no option left."""
+        if decision.allowed is None or not isinstance(self.agent.actions, Discrete):
+            return np.zeros(decision.reset.shape, bool)
+        choices = self.agent.actions.by_choice(decision.allowed)
+        return functools.reduce(operator.or_, (~x.any(axis=-1) for x in choices))
+
     def _play_stretch(
         self, policy: PolicyState, episodes: Episodes, carry: Carry, noise: Array
     ) -> tuple:
@@ -143,13 +179,20 @@ class Player:
         self, policy: PolicyState, episodes: Episodes, carry: Carry, noise: Array
     ) -> tuple[Episodes, Carry, Decision, Outcome, Faults]:
         """On the host a fault is raised at once. Compiled, it is left to the caller."""
+        allowed = self.batch.allowed(episodes) if self.obeys_masks else None
         carry, decision = self._decide(
-            policy, carry, episodes.observation, episodes.age == 0, noise
+            policy,
+            carry,
+            episodes.observation,
+            episodes.age == 0,
+            allowed,
+            noise,
         )
         if not self.batch.is_pure:
             decision = jax.device_get(decision)
         faults = Faults(
             observation=is_not_finite(decision.observation).any(axis=-1),
+            mask=self.allows_nothing(decision),
             policy=is_not_finite(decision.log_probability),
         )
         self._raise_on_host(faults)
@@ -164,20 +207,17 @@ class Player:
             faults.raise_first(self.batch.name)
 
     def _apply(
-        self, policy: PolicyState, carry: Carry, observation: Array, reset: Array | None
+        self,
+        policy: PolicyState,
+        carry: Carry,
+        observation: Array,
+        reset: Array | None = None,
+        allowed: Array | None = None,
     ) -> Any:
-        inputs = policy.observations.standardize(observation[:, None, self._shown])
-        reset = None if reset is None else reset[:, None]
-        carry, *outputs = self.agent.apply({"params": policy.params}, carry, inputs, reset)
+        seen = policy.observations.standardize(observation[:, self._shown])
+        inputs = jax.tree.map(lambda x: x[:, None], (seen, reset, allowed))
+        carry, *outputs = self.agent.apply({"params": policy.params}, carry, *inputs)
         return carry, *jax.tree.map(lambda x: x[:, 0], outputs)
-
-    def _decide_for_seed(
-        self, policy: PolicyState, carry: Carry, observation: Array, reset: Array, noise: Array
-    ) -> tuple[Carry, Decision]:
-        carry, distribution, value = self._apply(policy, carry, observation, reset)
-        action = distribution.sample(noise)
-        shown = observation[:, self._shown]
-        return carry, Decision(shown, reset, action, distribution.log_probability(action), value)
 
     def _values_if_needed(
         self, policy: PolicyState, carry: Carry, observation: Array, is_needed: Array
@@ -185,6 +225,6 @@ class Player:
         """With the carry that led up to the observation, and no reset."""
 
         def values() -> Array:
-            return jax.vmap(self._apply)(policy, carry, observation, None)[2]
+            return jax.vmap(self._apply)(policy, carry, observation)[2]
 
         return lax.cond(is_needed.any(), values, lambda: jnp.zeros(is_needed.shape, jnp.float32))

@@ -1,41 +1,88 @@
 """From a config to an agent in its environment."""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import flax.linen as nn
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from samu_jax import envs
-from samu_jax.envs.registry import most_steps, split_name
+from samu_jax.envs.registry import find_class, most_steps, split_name
 from samu_jax.errors import UserError
 from samu_jax.models import Agent
+from samu_jax.models.encoders import ConvEncoder, Encoder, is_image
 from samu_jax.training import learner
 from samu_jax.training.rl.player import Player
 
 
 @contextlib.contextmanager
-def open_player(config: ConfigDict, real_time: bool = False) -> Iterator[Player]:
-    """Closes the player's environments on leaving."""
+def open_player(
+    config: ConfigDict, record: dict[str, Any], real_time: bool = False
+) -> Iterator[Player]:
+    """Closes the player's environments on leaving. `record` is the run's `run.json`."""
+    obeys_masks = record.get("obeys_masks", False)  # Runs that began under format 2 never did.
     spec, env = learner.cell_spec(config), config.env
     batch = envs.make_batch(env.name, env.difficulty, env.time_limit or None)
     with contextlib.closing(batch):
         shown = _shown_entries(env.observation_mask, batch.observations.size)
-        agent = Agent(spec, batch.actions, len(shown), config.model.width, real_time)
-        yield Player(agent, batch, shown)
+        encoder = _encoder(config, batch)
+        agent = Agent(spec, batch.actions, len(shown), config.model.width, real_time, encoder)
+        yield Player(agent, batch, shown, obeys_masks)
 
 
-def refuse_idle_settings(config: ConfigDict) -> None:
-    """Refuses a setting that would have no effect on training."""
-    env = config.env
+def unused_settings(config: ConfigDict) -> dict[str, str]:
+    """The keys that have no effect on this job, each with the reason."""
+    env, ppo, unused = config.env, config.ppo, {}
     if (most := most_steps(env.name, env.difficulty)) and env.time_limit > most:
+        unused["env.time_limit"] = f"{env.name} runs out of cards after {most} steps"
+    if ppo.discount == 0 or ppo.rollout == 1:
+        unused["ppo.gae_lambda"] = "no advantage looks beyond its own step"
+    if ppo.epochs == ppo.minibatches == 1:
+        unused["ppo.clip"] = "a rollout is used for one descent, in which every ratio is 1"
+    return unused
+
+
+def _encoder(config: ConfigDict, batch: envs.Batch) -> Encoder | None:
+    if (name := config.model.encoder) == "dense":
+        return None
+    if config.env.observation_mask:
         raise UserError(
-            f"config.env.time_limit is {env.time_limit}, but {env.name} runs out of cards after "
-            f"{most} steps: set config.env.difficulty for a longer game"
+            f"config.env.observation_mask hides entries of a flat observation, but the encoder "
+            f"{name} takes it in its own shape"
         )
+    if name == "conv":
+        if not any(is_image(part.shape) for part in batch.observations.listed):
+            raise UserError(f"config.model.encoder is 'conv', but {batch.name} shows no image")
+        return Encoder(functools.partial(ConvEncoder, config.model.dtype), batch.observations)
+    encoder = Encoder(find_class(name, nn.Module, "flax.linen.Module"), batch.observations)
+    _try_out(encoder, name)
+    return encoder
+
+
+def _try_out(encoder: Encoder, name: str) -> None:
+    """Traces the user's encoder, so that a mistake in it is named before anything compiles."""
+
+    class Trial(nn.Module):
+        @nn.compact
+        def __call__(self, flat: jax.Array) -> jax.Array:
+            return encoder(flat)
+
+    def trial(flat: jax.Array) -> jax.Array:
+        params = Trial().init(jax.random.key(0), flat).get("params", {})
+        return Trial().apply({"params": params}, flat)  # type: ignore[return-value]
+
+    try:
+        jax.eval_shape(trial, jax.ShapeDtypeStruct((1, 2, encoder.observations.size), np.float32))
+    except Exception as error:  # The module is the user's own code.
+        cause = " ".join(str(error).split())
+        raise UserError(f"the encoder {name} failed: {type(error).__name__}: {cause}") from error
 
 
 def _shown_entries(mask: str, size: int) -> np.ndarray:
@@ -50,9 +97,13 @@ def _shown_entries(mask: str, size: int) -> np.ndarray:
     return np.flatnonzero(np.array(flags) == "1")
 
 
-def refuse_code_from(folder: Path, environment: str) -> None:
+def refuse_code_from(folder: Path, config: ConfigDict) -> None:
     """A folder that somebody else made must not get its own modules imported."""
-    module = split_name(environment)[1]
+    _refuse_module(folder, split_name(config.env.name)[1], "environment")
+    _refuse_module(folder, config.model.encoder.rpartition(":")[0], "encoder")
+
+
+def _refuse_module(folder: Path, module: str, whose: str) -> None:
     # Looking a module up imports its parents, so each is checked before its child.
     for name in itertools.accumulate(filter(None, module.split(".")), "{}.{}".format):
         try:
@@ -65,6 +116,6 @@ def refuse_code_from(folder: Path, environment: str) -> None:
             and folder.resolve() in Path(str(spec.origin)).resolve().parents
         ):
             raise UserError(
-                f"the environment's module {name} lies in the run folder, and evaluation runs no "
-                "code from there: move it elsewhere on PYTHONPATH"
+                f"the {whose}'s module {name} lies in the run folder, and no code is run from "
+                "there: move it elsewhere on PYTHONPATH"
             )

@@ -17,7 +17,7 @@ from samu_jax.training.learner import Metrics, State
 from samu_jax.training.rl import objective
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.objective import Experience
-from samu_jax.training.rl.player import Rollout
+from samu_jax.training.rl.player import PolicyState, Rollout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +29,9 @@ class PPOUpdate:
     settings: ConfigDict
 
     def initial_state(self, key: Array, environments: int) -> State:
-        params = self.agent.initial_params(key)
-        return {
-            "params": params,
-            "optimizer": self.optimizer.init(params),
-            "observations": Moments.start((self.agent.observation_size,)),
+        policy = PolicyState.start(self.agent, key)
+        return policy._asdict() | {
+            "optimizer": self.optimizer.init(policy.params),
             "rewards": (Moments.start(()), jnp.zeros(environments)),
         }
 
@@ -57,7 +55,8 @@ class PPOUpdate:
 
     def advantages(self, state: State, rollout: Rollout) -> tuple[State, Experience]:
         """Brings the normalisation up to date, and finds the advantages."""
-        settings, (observation, reset, action, log_probability, value) = self.settings, rollout[0]
+        observation, reset, action, log_probability, value, allowed = rollout.decisions
+        settings = self.settings
         scale, so_far = state["rewards"]
         so_far, sums = objective.discounted_so_far(so_far, rollout.reward, reset, settings.discount)
         scale = scale.including(sums)
@@ -73,7 +72,9 @@ class PPOUpdate:
         )
         # The replay must see what the agent saw, so the new moments wait for the next rollout.
         seen, moments = state["observations"].standardize(observation), state["observations"]
-        experience = Experience(seen, reset, action, log_probability, advantage, advantage + value)
+        experience = Experience(
+            seen, reset, action, log_probability, advantage, advantage + value, allowed
+        )
         changes = {"observations": moments.including(observation), "rewards": (scale, so_far)}
         return state | changes, experience
 
@@ -90,5 +91,6 @@ class PPOUpdate:
         return carry, jax.tree.map(lambda x: x.swapaxes(0, 1)[picks], experience)
 
     def loss(self, params: Any, carry: Carry, past: Experience) -> tuple[Array, Metrics]:
-        outputs: Any = self.agent.apply({"params": params}, carry, past.observation, past.reset)
+        inputs = past.observation, past.reset, past.allowed
+        outputs: Any = self.agent.apply({"params": params}, carry, *inputs)
         return objective.clipped_loss(outputs[1], outputs[2], past, self.settings)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from typing import Any
 
 import jax
@@ -25,9 +26,9 @@ from samu_jax.training.config import (
 )
 from samu_jax.training.findings import Findings, OnFindings, Returns
 from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
-from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import Player, PolicyState, Rollout
-from samu_jax.training.rl.setting import open_player, refuse_code_from, refuse_idle_settings
+from samu_jax.training.rl.policy import Policy
+from samu_jax.training.rl.setting import open_player, refuse_code_from, unused_settings
 from samu_jax.training.rl.update import PPOUpdate
 
 _key = learner.keys_for("parameters", "episodes", "actions", "minibatches", "validation", "test")
@@ -59,13 +60,17 @@ def ppo_config() -> ConfigDict:
             value_weight=0.5,
             scale_rewards=True,
         ),
-        model=dict(cell_settings(state_size=128), width=64, bidirectional=False),
+        model=dict(cell_settings(state_size=128), width=64, encoder="dense", bidirectional=False),
         optimizer=dict(learning_rate=3e-3, weight_decay=0.0, clip_norm=0.5),
     )
 
 
 _RULES: dict[str, Rule] = {
     "model.bidirectional": CAUSAL,
+    "model.encoder": (
+        "'dense', 'conv' or of the form module:Class",
+        lambda x: bool(re.fullmatch(r"dense|conv|\w[\w.]*:\w+", x)),
+    ),
     **dict.fromkeys(["seeds", "eval_episodes", "env.count"], POSITIVE),
     **dict.fromkeys(["ppo.rollout", "ppo.epochs", "ppo.minibatches", "ppo.clip"], POSITIVE),
     **dict.fromkeys(["env.time_limit", "ppo.entropy_weight", "ppo.value_weight"], NOT_NEGATIVE),
@@ -123,16 +128,16 @@ class PPOLearner(learner.Learner):
                 f"config.ppo.minibatches is {ppo.minibatches}, but must divide the {items} {kind}"
             )
         self.scan_shape = items // ppo.minibatches, 1 if real_time else ppo.rollout
-        refuse_idle_settings(config)
         self._descents = ppo.epochs * ppo.minibatches
         self._schedule = learner.linear_schedule(config.optimizer, horizon * self._descents)
         optimizer = learner.make_optimizer(
             config.optimizer, self._schedule, learner.cell_spec(config)
         )
 
+        record = stored or self.metadata()
         with contextlib.ExitStack() as players:
-            self.player = players.enter_context(open_player(config, real_time))
-            self._tester = players.enter_context(open_player(config))
+            self.player = players.enter_context(open_player(config, record, real_time))
+            self._tester = players.enter_context(open_player(config, record))
             self._players = players.pop_all()
         self.ppo_update = PPOUpdate(self.player.agent, optimizer, ppo)
         self._learn = jax.jit(self._learn_from)
@@ -142,7 +147,10 @@ class PPOLearner(learner.Learner):
         self._run = learner.compile_update(self._update) if is_pure else self._update
 
     def metadata(self) -> dict[str, Any]:
-        return {"fingerprints": {}}
+        return {"fingerprints": {}, "obeys_masks": True}
+
+    def unused_settings(self) -> dict[str, str]:
+        return unused_settings(self._config)
 
     def initial_state(self, seed: Seed) -> State:
         count = self._config.env.count
@@ -170,14 +178,14 @@ class PPOLearner(learner.Learner):
         keys, count = self._keys(self._config.seed, "validation"), self._config.env.count
         return {
             "validation_return": float(
-                self._tester.play(_policy_state(state), keys, count, True).mean()
+                self._tester.play(PolicyState.of(state), keys, count, True).mean()
             )
         }
 
     def report(self, state: State) -> Metrics:
         config = self._config
         returns = _returns(
-            self._tester, config, _policy_state(state), config.seed, config.eval_episodes
+            self._tester, config, PolicyState.of(state), config.seed, config.eval_episodes
         )
         return {
             **_scores(returns),
@@ -192,7 +200,9 @@ class PPOLearner(learner.Learner):
         time, count = self._config.ppo.rollout, self._config.env.count
         noise = self.player.noise(self._keys(seed, "actions"), step, time, count)
         episodes, carry = split_batch(state["play"], axis=1)
-        episodes, carry, rollout = self.player.collect(_policy_state(state), episodes, carry, noise)
+        episodes, carry, rollout = self.player.collect(
+            PolicyState.of(state), episodes, carry, noise
+        )
         return state | {"play": (episodes, carry)}, rollout
 
     def _update(self, state: State, seed: Seed, step: Array | int) -> tuple[State, Metrics]:
@@ -227,10 +237,6 @@ class PPOLearner(learner.Learner):
         return updates * self._config.ppo.rollout * self._config.env.count
 
 
-def _policy_state(state: State) -> PolicyState:
-    return PolicyState(state["params"], state["observations"])
-
-
 def evaluate(
     run: SavedRun,
     *,
@@ -241,9 +247,9 @@ def evaluate(
     config = run.config
     if episodes is not None and episodes < 1:
         raise UserError(f"--episodes is {episodes}, but must be positive")
-    refuse_code_from(run.path, config.env.name)
+    refuse_code_from(run.path, config)
     seed = config.seed if seed is None else seed
-    with open_player(config) as player:
+    with open_player(config, run.metadata) as player:
         policy = _restored(run, player)
         returns = _returns(player, config, policy, seed, episodes or config.eval_episodes)
         if on_findings:
@@ -251,13 +257,25 @@ def evaluate(
     return _scores(returns)
 
 
-def _restored(run: SavedRun, player: Player) -> PolicyState:
-    def policy_of(key: Array) -> State:
-        moments = Moments.start((player.agent.observation_size,))
-        return {"params": player.agent.initial_params(key), "observations": moments}
+def load_policy(run: SavedRun, seed: int) -> Policy:
+    """The policy of one of the run's seeds, counted from 0 as in its result's `returns`."""
+    if seed not in range(run.config.seeds):
+        raise UserError(
+            f"seed is {seed}, but must be from 0 to {run.config.seeds - 1}: it counts the seeds "
+            "that the run trained"
+        )
+    refuse_code_from(run.path, run.config)
+    with open_player(run.config, run.metadata) as player:
+        state = jax.tree.map(lambda x: x[seed], _restored(run, player))
+        return Policy(player, state)
 
-    shapes = jax.eval_shape(lambda: jax.vmap(policy_of)(_keys(0, run.config.seeds, "test")))
-    return _policy_state(run.restore(shapes))
+
+def _restored(run: SavedRun, player: Player) -> PolicyState:
+    def shapes() -> State:
+        keys = _keys(0, run.config.seeds, "test")
+        return jax.vmap(lambda key: PolicyState.start(player.agent, key)._asdict())(keys)
+
+    return PolicyState.of(run.restore(jax.eval_shape(shapes)))
 
 
 def _findings(
