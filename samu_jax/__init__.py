@@ -13,6 +13,7 @@ from samu_jax.cells import (
     RGLRUCell,
     RTUCell,
     SAMUCell,
+    initializers,
 )
 
 __version__ = "0.1.0"
@@ -30,5 +31,6 @@ __all__ = [
     "RealTimeCarry",
     "SAMUCell",
     "analysis",
+    "initializers",
     "ops",
 ]

@@ -1,5 +1,6 @@
 """Flax cells, and the layers that run them over time."""
 
+from samu_jax.cells import initializers
 from samu_jax.cells.base import LinearCell
 from samu_jax.cells.lru import LRUCell
 from samu_jax.cells.mingru import MinGRUCell
@@ -22,4 +23,5 @@ __all__ = [
     "RealTime",
     "RealTimeCarry",
     "SAMUCell",
+    "initializers",
 ]

@@ -2,16 +2,17 @@
 
 import dataclasses
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.typing import Dtype
+from flax.typing import Dtype, Initializer
 from jaxtyping import Array, Bool, Float
 
 from samu_jax.cells.tracers import Parameters, Tracer
-from samu_jax.ops import Implementation, arguments
+from samu_jax.ops import Implementation, arguments, model_parallel
 
 Carry = Any
 
@@ -136,6 +137,10 @@ class LinearCell(ScanningCell):
     param_dtype: Dtype = jnp.float32
     implementation: Implementation = "auto"
 
+    # The parameter whose last axis is sharded as the outputs' is. A cell that names one can have
+    # its parameters sharded along explicit mesh axes, with no `out_sharding` in its equations.
+    output_sharded_like: ClassVar[str | None] = None
+
     @property
     def state_size(self) -> int:
         """The real scalars of state that one sequence carries."""
@@ -218,6 +223,19 @@ class LinearCell(ScanningCell):
             return nn.dtypes.canonicalize_dtype(*operands, dtype=self.dtype)
 
     @nn.nowrap
+    def _initializer(self, name: str, make: Callable[..., Initializer], *settings: str) -> Any:
+        """The attribute `name` if it is given, and otherwise the one made from `settings`."""
+        if (given := getattr(self, name)) is None:
+            return make(*(getattr(self, setting) for setting in settings))
+        for field in dataclasses.fields(self):
+            if field.name in settings and getattr(self, field.name) != field.default:
+                raise ValueError(
+                    f"{field.name} has no effect beside {name}: "
+                    f"pass it to samu_jax.initializers.{make.__name__}"
+                )
+        return given
+
+    @nn.nowrap
     def _check_rows(self, name: str, value: Array, matrix: str, bias_rows: int = 0) -> None:
         """Raises a ValueError unless `value` can multiply the parameter, if that exists yet."""
         if self.has_variable("params", matrix):
@@ -226,11 +244,23 @@ class LinearCell(ScanningCell):
             arguments.check_shape(name, value, expected, f"for the parameter {matrix}")
 
     @nn.nowrap
-    def _parameters_for(self, xs: Array, **sides: Array) -> Parameters:
+    def _run(
+        self,
+        equations: Callable[..., tuple[Carry, Array]],
+        carry: Carry,
+        xs: Array,
+        reset: Array | None,
+        mask: Array | None,
+        **sides: Array,
+    ) -> tuple[Carry, Array]:
+        """Runs `equations`, or a function with the same arguments, on the cell's parameters."""
         widths = {name: sides[name].shape[-1] for name in self.side_inputs if name in sides}
-        return self.parameters(xs.shape[-1], **widths)
+        params = self.parameters(xs.shape[-1], **widths)
+        if name := self.output_sharded_like:
+            equations = model_parallel.on_automatic_axes(equations, params, carry, xs, params[name])
+        return equations(params, carry, xs, reset, mask, **sides)
 
     def _sequence(
         self, carry: Carry, xs: Array, reset: Array | None, mask: Array | None, **sides: Array
     ) -> tuple[Carry, Array]:
-        return self.equations(self._parameters_for(xs, **sides), carry, xs, reset, mask, **sides)
+        return self._run(self.equations, carry, xs, reset, mask, **sides)

@@ -6,8 +6,10 @@ from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
+from flax.typing import Initializer
 from jax import Array, lax
 
+from samu_jax.cells import initializers
 from samu_jax.cells.samu import ModalCell
 from samu_jax.cells.tracers import Parameters
 from samu_jax.ops import backends
@@ -23,7 +25,7 @@ class LRUCell(ModalCell):
         z[t] = exp(-nu + i theta) z[t-1] + gamma (x[t] @ wx1 + i x[t] @ wx2)
         y[t] = Re(z[t] @ (c_real + i c_imaginary)) + d x[t]
 
-    The output is as wide as the input. The attributes are `RTUCell`'s, but `activation_fn`, which
+    The output is as wide as the input. It has `RTUCell`'s attributes, but `activation_fn`, which
     applies to y, is None by default.
 
     >>> import jax
@@ -32,20 +34,27 @@ class LRUCell(ModalCell):
     >>> params = cell.init(jax.random.key(0), carry, xs[:, 0])
     >>> cell.apply(params, carry, xs, method="scan")[1].shape
     (2, 5, 3)
+
+    Attributes:
+        readout_init: Of `c_real` and `c_imaginary`, each [modes, features].
+        skip_init: Of `d`, [features].
     """
 
     _: dataclasses.KW_ONLY
     gamma: Literal["derived", "learned"] = "learned"
     activation_fn: Callable[[Array], Array] | None = None
+    readout_init: Initializer = initializers.readout()
+    skip_init: Initializer = nn.initializers.normal(1.0)
+
+    output_sharded_like = "c_real"
 
     @nn.compact
     def parameters(self, features: int) -> Parameters:
-        # Each part of a mode starts with unit variance, so this gives Re(z C) the same.
-        readout = nn.initializers.normal((2 * self.modes) ** -0.5), (self.modes, features)
+        readout = self.readout_init, (self.modes, features)
         starts: dict[str, tuple] = {
             "c_real": readout,
             "c_imaginary": readout,
-            "d": (nn.initializers.normal(1.0), (features,)),
+            "d": (self.skip_init, (features,)),
         }
         params = {k: self.param(k, *start, self.param_dtype) for k, start in starts.items()}
         return self._mode_parameters(features) | params
@@ -66,7 +75,9 @@ class LRUCell(ModalCell):
         cell = self._request(of_modes, carry, xs, reset, mask, relu=False)
         carry, states = backends.run(self.implementation, cell)
         readout = [c.astype(states.dtype) for c in (params["c_real"], params["c_imaginary"])]
-        if xs.shape[-2] == 1:  # A step would spend longer joining the weights than multiplying.
+        if cell.in_pairs:
+            ys = jnp.tensordot(states, jnp.stack([readout[0], -readout[1]]), 2)
+        elif xs.shape[-2] == 1:  # A step would take longer to join the weights than to multiply.
             ys = jnp.subtract(*map(matmul, jnp.split(states, 2, axis=-1), readout))
         else:
             ys = matmul(states, jnp.vstack([readout[0], -readout[1]]))

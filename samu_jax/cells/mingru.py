@@ -1,7 +1,10 @@
 """The minimal GRU."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax.numpy as jnp
+from flax.typing import Initializer
 from jax import Array
 
 from samu_jax.cells.base import LinearCell
@@ -36,9 +39,16 @@ class MinGRUCell(LinearCell):
 
     Attributes:
         features: The width of the state and the output.
+        kernel_init: Of both kernels, each [input features, features].
+        bias_init: Of both biases, each [features].
     """
 
     features: int
+    _: dataclasses.KW_ONLY
+    kernel_init: Initializer = nn.initializers.lecun_normal()
+    bias_init: Initializer = nn.initializers.zeros
+
+    output_sharded_like = "gate_kernel"
 
     def __post_init__(self) -> None:
         if self.features < 1:
@@ -52,8 +62,8 @@ class MinGRUCell(LinearCell):
     @nn.compact
     def parameters(self, features: int) -> Parameters:
         starts: dict[str, tuple] = {
-            "kernel": (nn.initializers.lecun_normal(), (features, self.features)),
-            "bias": (nn.initializers.zeros, (self.features,)),
+            "kernel": (self.kernel_init, (features, self.features)),
+            "bias": (self.bias_init, (self.features,)),
         }
         return {
             f"{name}_{part}": self.param(f"{name}_{part}", *start, self.param_dtype)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from samu_jax.cells.base import Carry, LinearCell, ScanningCell, keeps_scan
-from samu_jax.cells.tracers import Tracer, Traces
+from samu_jax.cells.tracers import Parameters, Tracer, Traces
 from samu_jax.ops import arguments, sharding
 
 
@@ -114,8 +114,19 @@ class RealTime(ScanningCell):
         mask: Array | None,
         **sides: Array,
     ) -> tuple[RealTimeCarry, Array]:
-        cell, batch, carry = self.cell, xs.shape[:-2], lax.stop_gradient(carry)
-        tracer, params = cell.tracer(), cell._parameters_for(xs, **sides)
+        return self.cell._run(self._equations, lax.stop_gradient(carry), xs, reset, mask, **sides)
+
+    @nn.nowrap
+    def _equations(
+        self,
+        params: Parameters,
+        carry: RealTimeCarry,
+        xs: Array,
+        reset: Array | None,
+        mask: Array | None,
+        **sides: Array,
+    ) -> tuple[RealTimeCarry, Array]:
+        cell, tracer, batch = self.cell, self.cell.tracer(), xs.shape[:-2]
         if xs.shape[-2] == 0:
             return carry, cell.equations(params, carry.inner, xs, reset, mask, **sides)[1]
         wide = cell.state_of(carry.inner).dtype

@@ -1,23 +1,17 @@
 """Griffin's Real-Gated Linear Recurrent Unit."""
 
+import dataclasses
+
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-from flax.typing import Dtype
+from flax.typing import Dtype, Initializer
 from jax import Array, lax
 
+from samu_jax.cells import initializers
 from samu_jax.cells.base import LinearCell
 from samu_jax.cells.tracers import ChannelTracer, Parameters
 from samu_jax.ops import Cell, arguments, backends
 from samu_jax.ops.equations.rglru import GATES, RGLRUCarry
-
-_STARTING_RADII = (0.9, 0.999)
-
-
-def _a_param_init(key: Array, shape: tuple[int, ...], dtype: Dtype) -> Array:
-    low, high = (radius**2 for radius in _STARTING_RADII)
-    rate = -0.5 * jnp.log(jax.random.uniform(key, shape, jnp.float32, low, high))
-    return jnp.log(jnp.expm1(rate)).astype(dtype)  # The inverse of softplus.
 
 
 class _Gate(nn.Module):
@@ -25,14 +19,15 @@ class _Gate(nn.Module):
 
     num_blocks: int
     param_dtype: Dtype
+    kernel_init: Initializer
+    bias_init: Initializer
 
     @nn.compact
     def __call__(self, features: int) -> dict[str, Array]:
         blocks, size = self.num_blocks, features // self.num_blocks
-        normal = nn.initializers.normal(features**-0.5)
         return {
-            "w": self.param("w", normal, (blocks, size, size), self.param_dtype),
-            "b": self.param("b", nn.initializers.zeros, (blocks, size), self.param_dtype),
+            "w": self.param("w", self.kernel_init, (blocks, size, size), self.param_dtype),
+            "b": self.param("b", self.bias_init, (blocks, size), self.param_dtype),
         }
 
 
@@ -55,6 +50,7 @@ class RGLRUCell(LinearCell):
     RecurrentGemma's `RGLRU` layer, so its weights load as they are. That layer rounds the decay
     to the activations' dtype; this one keeps it in float32.
 
+    >>> import jax
     >>> cell, xs = RGLRUCell(features=8, num_blocks=2), jnp.ones((2, 5, 8))
     >>> carry = cell.initialize_carry(None, (2, 8))
     >>> params = cell.init(jax.random.key(0), carry, xs[:, 0])
@@ -65,10 +61,24 @@ class RGLRUCell(LinearCell):
     Attributes:
         features: The width of the input, the state and the output.
         num_blocks: The diagonal blocks of each gate's matrix; it divides `features`.
+        r_min: With `r_max`, the range in which the base decays exp(-softplus(a_param)) start,
+            their squares uniform. A token's decay is the base to the power 8 sigmoid(a_gate).
+        r_max: See `r_min`.
+        kernel_init: Of each gate's `w`, [num_blocks, block size, block size].
+        bias_init: Of each gate's `b`, [num_blocks, block size].
+        a_param_init: [features]; by default `initializers.a_param(r_min, r_max)`.
     """
 
     features: int
     num_blocks: int = 1
+    _: dataclasses.KW_ONLY
+    r_min: float = 0.9
+    r_max: float = 0.999
+    kernel_init: Initializer = initializers.gate_blocks()
+    bias_init: Initializer = nn.initializers.zeros
+    a_param_init: Initializer | None = None
+
+    output_sharded_like = "a_param"
 
     def __post_init__(self) -> None:
         if self.features < 1:
@@ -77,6 +87,7 @@ class RGLRUCell(LinearCell):
             raise ValueError(
                 f"num_blocks is {self.num_blocks}, but must divide the {self.features} features"
             )
+        self._a_param_initializer()  # It checks its settings.
         super().__post_init__()
 
     @property
@@ -110,13 +121,17 @@ class RGLRUCell(LinearCell):
         super()._check_inputs(x, **sides)
         arguments.check_shape("the input", x, (*x.shape[:-1], self.features), "for this cell")
 
+    @nn.nowrap
+    def _a_param_initializer(self) -> Initializer:
+        return self._initializer("a_param_init", initializers.a_param, "r_min", "r_max")
+
     @nn.compact
     def parameters(self, features: int) -> Parameters:
-        params: Parameters = {
-            "a_param": self.param("a_param", _a_param_init, (self.features,), self.param_dtype)
-        }
+        init, dtype = self._a_param_initializer(), self.param_dtype
+        params: Parameters = {"a_param": self.param("a_param", init, (self.features,), dtype)}
         for name in GATES:
-            params[name] = _Gate(self.num_blocks, self.param_dtype, name=name)(self.features)
+            gate = _Gate(self.num_blocks, dtype, self.kernel_init, self.bias_init, name=name)
+            params[name] = gate(self.features)
         return params
 
     @nn.nowrap

@@ -6,9 +6,8 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from samu_jax.cells.base import Carry, ScanningCell, keeps_scan
-from samu_jax.cells.sequences import Tokens, flagged_step, given, run_over_time, step_shape
-from samu_jax.ops import arguments
+from samu_jax.cells.base import Carry, ScanningCell
+from samu_jax.cells.sequences import Tokens, flagged_step, given, run_bidirectional, run_rnn
 
 
 class RNN(nn.RNN):
@@ -25,6 +24,8 @@ class RNN(nn.RNN):
     >>> rnn.apply(params, xs, seq_lengths=jnp.array([5, 3])).shape
     (2, 5, 16)
     """
+
+    _SCANNING_CELL = ScanningCell
 
     def __call__(
         self,
@@ -51,28 +52,21 @@ class RNN(nn.RNN):
             mask: False on padding, anywhere in the sequence. It combines with `seq_lengths`.
             selector: What SAMU's controller reads in place of `inputs`.
         """
-
-        def scan(tokens: Tokens, axis: int) -> tuple[Carry, Any]:
-            key = jax.random.key(0) if init_key is None else init_key
-            fresh = self.cell.initialize_carry(key, step_shape(tokens, axis))
-            carry = fresh if initial_carry is None else initial_carry
-            if isinstance(self.cell, ScanningCell) and keeps_scan(type(self.cell)):
-                inputs, sides, reset, mask = tokens
-                return self.cell.scan(carry, inputs, reset=reset, mask=mask, **sides)
-            arguments.check_carry(carry, fresh, tokens.inputs.shape)
-            return self._step_through(carry, fresh, tokens, axis)
-
-        carry, outputs = run_over_time(
-            scan,
+        return run_rnn(
+            self,
             Tokens(inputs, given(selector=selector), reset, mask),
-            self.cell.num_feature_axes,
+            initial_carry,
+            init_key,
             seq_lengths,
-            self.time_major if time_major is None else time_major,
-            self.reverse if reverse is None else reverse,
-            self.keep_order if keep_order is None else keep_order,
+            return_carry=return_carry,
+            time_major=time_major,
+            reverse=reverse,
+            keep_order=keep_order,
         )
-        return_carry = self.return_carry if return_carry is None else return_carry
-        return (carry, outputs) if return_carry else outputs
+
+    @nn.nowrap
+    def _fresh_carry(self, input_shape: tuple[int, ...], key: Array | None) -> Carry:
+        return self.cell.initialize_carry(jax.random.key(0) if key is None else key, input_shape)
 
     def _step_through(self, carry: Carry, fresh: Carry, tokens: Tokens, axis: int) -> Any:
         def step(cell: nn.RNNCellBase, carry: Carry, token: Tokens) -> tuple[Carry, Any]:
@@ -116,27 +110,13 @@ class Bidirectional(nn.Bidirectional):
 
         As in Flax, `reverse` and `keep_order` are accepted and have no effect.
         """
-        return_carry = self.return_carry if return_carry is None else return_carry
-        time_major = self.time_major if time_major is None else time_major
-        carries = (None, None) if initial_carry is None else initial_carry
         keys = (None, None) if init_key is None else jax.random.split(init_key)
-        extras = given(reset=reset, mask=mask, selector=selector)  # Flax's own RNN can serve too.
-
-        (forward_carry, forward), (backward_carry, backward) = (
-            rnn(
-                inputs,
-                initial_carry=carry,
-                init_key=key,
-                seq_lengths=seq_lengths,
-                return_carry=True,
-                time_major=time_major,
-                reverse=backwards,
-                keep_order=True,
-                **extras,
-            )
-            for rnn, carry, key, backwards in zip(
-                (self.forward_rnn, self.backward_rnn), carries, keys, (False, True), strict=True
-            )
+        return run_bidirectional(
+            self,
+            Tokens(inputs, given(selector=selector), reset, mask),
+            initial_carry,
+            [{"init_key": key} for key in keys],
+            seq_lengths,
+            return_carry=return_carry,
+            time_major=time_major,
         )
-        outputs = jax.tree.map(self.merge_fn, forward, backward)
-        return ((forward_carry, backward_carry), outputs) if return_carry else outputs

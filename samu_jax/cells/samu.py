@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -11,32 +11,13 @@ import jax.numpy as jnp
 from flax.typing import Dtype, Initializer
 from jax import Array
 
+from samu_jax.cells import initializers
 from samu_jax.cells.base import LinearCell
 from samu_jax.cells.samu_tracer import ModalTracer
 from samu_jax.cells.tracers import Parameters
-from samu_jax.ops import Cell, arguments, backends
+from samu_jax.ops import Cell, arguments, backends, model_parallel
 from samu_jax.ops.equations import gated
 from samu_jax.ops.equations.samu import SIGNALS, input_gain
-
-
-def _open_uniform(key: Array, shape: tuple[int, ...]) -> Array:
-    return jax.random.uniform(key, shape, jnp.float32, minval=2.0**-23, maxval=1 - 2.0**-23)
-
-
-def _ring_init(r_min: float, r_max: float) -> Initializer:
-    def init(key: Array, shape: tuple[int, ...], dtype: Dtype) -> Array:
-        # In logs, since float32 would round r^2 to 1 on a thin ring, or 1 - r^2 on a small one.
-        depth = (1 - (r_min / r_max) ** 2) * _open_uniform(key, shape)
-        return jnp.log(-math.log(r_max) - 0.5 * jnp.log1p(-depth)).astype(dtype)
-
-    return init
-
-
-def _phase_init(max_phase: float) -> Initializer:
-    def init(key: Array, shape: tuple[int, ...], dtype: Dtype) -> Array:
-        return jnp.log(max_phase * _open_uniform(key, shape)).astype(dtype)
-
-    return init
 
 
 class ModalCell(LinearCell):
@@ -49,19 +30,21 @@ class ModalCell(LinearCell):
     max_phase: float = 2 * math.pi
     gamma: Literal["derived", "learned"] = "derived"
     activation_fn: Callable[[Array], Array] | None = nn.relu
+    kernel_init: Initializer = nn.initializers.lecun_normal()
+    nu_log_init: Initializer | None = None
+    theta_log_init: Initializer | None = None
+    gamma_log_init: Initializer | None = None
+
+    output_sharded_like = "wx1"
 
     def __post_init__(self) -> None:
         if self.modes < 1:
             raise ValueError(f"modes is {self.modes}, but must be at least 1")
-        if not (0 <= self.r_min <= self.r_max <= 1 and self.r_min < 1 and self.r_max > 0):
-            raise ValueError(
-                f"r_min is {self.r_min} and r_max is {self.r_max}, but they must be in order and "
-                "span radii strictly between 0 and 1"
-            )
-        if not 0 < self.max_phase < math.inf:
-            raise ValueError(f"max_phase is {self.max_phase}, but must be positive and finite")
+        self._spectrum_initializers()  # They check their settings.
         if self.gamma not in ("derived", "learned"):
             raise ValueError(f"gamma is {self.gamma!r}, but must be 'derived' or 'learned'")
+        if self.gamma == "derived" and self.gamma_log_init is not None:
+            raise ValueError("gamma_log_init has no effect unless gamma is 'learned'")
         super().__post_init__()
 
     @property
@@ -83,24 +66,35 @@ class ModalCell(LinearCell):
         self._check_rows("the input", x, "wx1")
 
     @nn.nowrap
+    def _spectrum_initializers(self) -> tuple[Initializer, Initializer]:
+        return (
+            self._initializer("nu_log_init", initializers.nu_log, "r_min", "r_max"),
+            self._initializer("theta_log_init", initializers.theta_log, "max_phase"),
+        )
+
+    @nn.nowrap
     def _mode_parameters(self, features: int) -> Parameters:
         vector, matrix = (self.modes,), (features, self.modes)
-        normal = nn.initializers.lecun_normal()
+        nu_log_init, theta_log_init = self._spectrum_initializers()
         starts = {
-            "nu_log": (_ring_init(self.r_min, self.r_max), vector),
-            "theta_log": (_phase_init(self.max_phase), vector),
-            "wx1": (normal, matrix),
-            "wx2": (normal, matrix),
-        }
-        params = {
-            name: self.param(name, *start, self.param_dtype) for name, start in starts.items()
+            "nu_log": (nu_log_init, vector),
+            "theta_log": (theta_log_init, vector),
+            "wx1": (self.kernel_init, matrix),
+            "wx2": (self.kernel_init, matrix),
         }
         if self.gamma == "learned":
-            wide = arguments.state_dtype(self.dtype, self.param_dtype)
-            nu = jnp.exp(params["nu_log"].astype(wide))
-            start = jnp.log(input_gain(nu)).astype(self.param_dtype)
-            params["gamma_log"] = self.param("gamma_log", lambda _: start)
-        return params
+            starts["gamma_log"] = self.gamma_log_init or self._derived_gamma_log, vector
+        return {name: self.param(name, *start, self.param_dtype) for name, start in starts.items()}
+
+    @nn.nowrap
+    def _derived_gamma_log(self, key: Array, shape: tuple[int, ...], dtype: Dtype) -> Any:
+        """Mapped over `nu_log` as it is stored, so that it gets the same partitioning."""
+
+        def from_nu_log(nu_log: Array) -> Array:
+            nu = jnp.exp(nu_log.astype(arguments.state_dtype(self.dtype, dtype)))
+            return jnp.log(input_gain(nu)).astype(dtype)
+
+        return jax.tree.map(from_nu_log, self.get_variable("params", "nu_log"))
 
     @nn.nowrap
     def equations(
@@ -116,11 +110,13 @@ class ModalCell(LinearCell):
     ) -> tuple[Array, Array]:
         relu = self.activation_fn is nn.relu
         cell = self._request(params, carry, xs, reset, mask, relu, **sides)
-        if relu or self.activation_fn is None:  # The back end can do all that follows the scan.
+        is_plain = relu or self.activation_fn is None
+        if is_plain and not cell.in_pairs:  # The back end can do all that follows the scan.
             cell = dataclasses.replace(cell, gate=gate, gate_bias=gate_bias)
             return backends.run(self.implementation, cell)
         carry, ys = backends.run(self.implementation, cell)
-        return carry, gated(self._activated(ys, mask), gate, gate_bias, mask)
+        ys = model_parallel.join_pairs(ys) if cell.in_pairs else ys
+        return carry, gated(ys if relu else self._activated(ys, mask), gate, gate_bias, mask)
 
     @nn.nowrap
     def _activated(self, ys: Array, mask: Array | None) -> Array:
@@ -141,7 +137,13 @@ class ModalCell(LinearCell):
     ) -> Cell:
         (groups, bound), dtype = self._controller(), self.output_dtype(xs, params["wx1"])
         scale = 0.0 if bound is None else bound
-        return Cell("samu", params, carry, xs, reset, mask, dtype, groups, selector, scale, relu)
+        in_pairs = (
+            model_parallel.possible_shards(params["wx1"]) > 1
+            and backends.resolve(self.implementation).takes_pairs
+            and 0 not in xs.shape
+        )
+        operands = params, carry, xs, reset, mask
+        return Cell("samu", *operands, dtype, groups, selector, scale, relu, in_pairs=in_pairs)
 
 
 class RTUCell(ModalCell):
@@ -193,11 +195,19 @@ class SAMUCell(ModalCell):
         gamma: "derived" is sqrt(1 - exp(-2 nu)), from the base nu. "learned" starts there and
             trains a `gamma_log` of its own, which is not canonical.
         activation_fn: Applied to the state to make the output; None outputs the state.
+        kernel_init: Of `wx1` and `wx2`, each [features, modes].
+        nu_log_init: [modes]; by default `initializers.nu_log(r_min, r_max)`.
+        theta_log_init: [modes]; by default `initializers.theta_log(max_phase)`.
+        gamma_log_init: [modes]; by default the derived gamma, partitioned as `nu_log` is.
+        direction_init: Of both directions, each [selector features + 1, groups].
+        amplitude_init: Of both raw amplitudes, each [groups].
     """
 
     groups: int = 1
     _: dataclasses.KW_ONLY
     control_scale: float | None = None
+    direction_init: Initializer = nn.initializers.normal(1.0)
+    amplitude_init: Initializer = nn.initializers.zeros
 
     side_inputs = ("selector",)
 
@@ -208,12 +218,13 @@ class SAMUCell(ModalCell):
 
     @nn.compact
     def parameters(self, features: int, selector: int | None = None) -> Parameters:
-        normal, zeros = nn.initializers.normal(1.0), nn.initializers.zeros
         rows = (features if selector is None else selector) + 1
         starts: dict[str, tuple] = {
-            f"{signal}_direction": (normal, (rows, self.groups)) for signal in SIGNALS
+            f"{signal}_direction": (self.direction_init, (rows, self.groups)) for signal in SIGNALS
         }
-        starts |= {f"raw_{signal}_amplitude": (zeros, (self.groups,)) for signal in SIGNALS}
+        starts |= {
+            f"raw_{signal}_amplitude": (self.amplitude_init, (self.groups,)) for signal in SIGNALS
+        }
         params = {
             name: self.param(name, *start, self.param_dtype) for name, start in starts.items()
         }

@@ -1,4 +1,4 @@
-"""What `RNN` does around its cell, in Linen and in NNX: layouts, lengths, directions and flags."""
+"""The bodies of `RNN` and `Bidirectional`, in Linen and NNX: layouts, lengths and directions."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax.linen.recurrent import flip_sequences
 from jax import Array, lax
 
-from samu_jax.cells.base import Carry
+from samu_jax.cells.base import Carry, keeps_scan
 from samu_jax.ops import arguments
 
 
@@ -21,16 +21,23 @@ class Tokens(NamedTuple):
     mask: Array | None
 
 
-def run_over_time(
-    scan: Callable[[Tokens, int], tuple[Carry, Any]],
+def run_rnn(
+    layer: Any,
     tokens: Tokens,
-    feature_axes: int,
+    initial_carry: Carry | None,
+    randomness: Any,
     seq_lengths: Array | None,
-    time_major: bool,
-    reverse: bool,
-    keep_order: bool,
-) -> tuple[Carry, Any]:
-    """`scan` gets the tokens in the order to read them, and the index of their time axis."""
+    **overrides: bool | None,
+) -> Any:
+    """`RNN.__call__`. `overrides` stand in for the layer's attributes, unless they are None.
+
+    The layer gives what differs between Linen and NNX: `_fresh_carry`, `_step_through`, and
+    `_SCANNING_CELL`, the class of the cells that have a `scan`.
+    """
+    return_carry, time_major, reverse, keep_order = _settings(
+        layer, overrides, "return_carry", "time_major", "reverse", "keep_order"
+    )
+    feature_axes = layer.cell.num_feature_axes
     inputs = jnp.asarray(tokens.inputs)
     arguments.check_axes("inputs", inputs, "time", *["features"] * feature_axes)
     token_shape = inputs.shape[: inputs.ndim - feature_axes]
@@ -54,7 +61,7 @@ def run_over_time(
         if tokens.reset is not None:
             tokens = tokens._replace(reset=_resets_backwards(tokens.reset, tokens.mask))
 
-    carry, outputs = scan(tokens, axis)
+    carry, outputs = _run_cell(layer, tokens, axis, initial_carry, randomness)
 
     if reverse and (keep_order or seq_lengths is not None):
         outputs = _flip(outputs, axis)
@@ -62,11 +69,50 @@ def run_over_time(
             outputs = jax.tree.map(lambda y: flip_sequences(y, seq_lengths, axis, False), outputs)
     if time_major:
         outputs = jax.tree.map(lambda y: jnp.moveaxis(y, axis, 0), outputs)
-    return carry, outputs
+    return (carry, outputs) if return_carry else outputs
 
 
-def step_shape(tokens: Tokens, axis: int) -> tuple[int, ...]:
-    return (*tokens.inputs.shape[:axis], *tokens.inputs.shape[axis + 1 :])
+def _run_cell(
+    layer: Any, tokens: Tokens, axis: int, initial_carry: Carry | None, randomness: Any
+) -> tuple[Carry, Any]:
+    """The tokens are in the order to read them, with time on `axis`."""
+    cell, (inputs, sides, reset, mask) = layer.cell, tokens
+    fresh = layer._fresh_carry((*inputs.shape[:axis], *inputs.shape[axis + 1 :]), randomness)
+    carry = fresh if initial_carry is None else initial_carry
+    if isinstance(cell, layer._SCANNING_CELL) and keeps_scan(type(cell)):
+        return cell.scan(carry, inputs, reset=reset, mask=mask, **sides)
+    arguments.check_carry(carry, fresh, inputs.shape)
+    return layer._step_through(carry, fresh, tokens, axis)
+
+
+def run_bidirectional(
+    layer: Any,
+    tokens: Tokens,
+    initial_carry: tuple[Carry, Carry] | None,
+    randomness: list[dict[str, Any]],
+    seq_lengths: Array | None,
+    **overrides: bool | None,
+) -> Any:
+    """`Bidirectional.__call__`. `randomness` holds a keyword for each direction's `RNN`."""
+    return_carry, time_major = _settings(layer, overrides, "return_carry", "time_major")
+    # Only those that are given, so that Flax's own RNN can serve too.
+    extras = given(reset=tokens.reset, mask=tokens.mask) | tokens.sides
+    (forward_carry, forward), (backward_carry, backward) = (
+        rnn(
+            tokens.inputs,
+            initial_carry=None if initial_carry is None else initial_carry[index],
+            seq_lengths=seq_lengths,
+            return_carry=True,
+            time_major=time_major,
+            reverse=index == 1,
+            keep_order=True,
+            **randomness[index],
+            **extras,
+        )
+        for index, rnn in enumerate((layer.forward_rnn, layer.backward_rnn))
+    )
+    outputs = jax.tree.map(layer.merge_fn, forward, backward)
+    return ((forward_carry, backward_carry), outputs) if return_carry else outputs
 
 
 def flagged_step(
@@ -90,6 +136,10 @@ def flagged_step(
 def given(**keywords: Any) -> dict[str, Any]:
     """Those that aren't None, so that a callee need not know of the others."""
     return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _settings(layer: Any, overrides: dict[str, bool | None], *names: str) -> list[Any]:
+    return [getattr(layer, name) if overrides[name] is None else overrides[name] for name in names]
 
 
 def _flip(tree: Any, axis: int) -> Any:

@@ -58,9 +58,12 @@ class ChannelTracer:
     def zeros(self, state: Array, features: int, selector_features: int) -> Array:
         def layout() -> Array:
             cell = self.cell.clone(parent=None)
-            variables = cell.init(jax.random.key(0), features, method="parameters")
-            return self.columns(variables["params"])
+            params, _ = cell.init_with_output(jax.random.key(0), features, method="parameters")
+            return self.columns(params)
 
+        # Linen can't initialise a partitioned parameter along an explicit axis.
+        if axes := jax.sharding.get_abstract_mesh().explicit_axes:
+            layout = jax.sharding.auto_axes(layout, axes=axes, out_sharding=jax.P())
         return jnp.zeros((*state.shape[:-1], *jax.eval_shape(layout).shape), state.dtype)
 
     def coordinates(self, params: Parameters) -> Array:

@@ -1,6 +1,14 @@
-"""The cells, `RNN` and `Bidirectional` as NNX modules, on the same equations as the Linen ones."""
+"""The cells, the layers and `RealTime` as NNX modules, on the same code as the Linen ones."""
 
-from samu_jax.nnx.cells import LinearCell, LRUCell, MinGRUCell, RGLRUCell, RTUCell, SAMUCell
+from samu_jax.nnx.cells import (
+    LinearCell,
+    LRUCell,
+    MinGRUCell,
+    RealTime,
+    RGLRUCell,
+    RTUCell,
+    SAMUCell,
+)
 from samu_jax.nnx.rnn import RNN, Bidirectional
 
 __all__ = [
@@ -11,5 +19,6 @@ __all__ = [
     "MinGRUCell",
     "RGLRUCell",
     "RTUCell",
+    "RealTime",
     "SAMUCell",
 ]

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-import jax
 from flax import nnx
 from jax import Array
 
-from samu_jax.cells.base import Carry, keeps_scan
-from samu_jax.cells.sequences import Tokens, flagged_step, given, run_over_time, step_shape
+from samu_jax.cells.base import Carry
+from samu_jax.cells.sequences import Tokens, flagged_step, given, run_bidirectional, run_rnn
 from samu_jax.nnx.cells import LinearCell
-from samu_jax.ops import arguments
 
 
 class RNN(nnx.RNN):
     """`nnx.RNN`, with the differences and the further keywords of `samu_jax.RNN`."""
+
+    _SCANNING_CELL = LinearCell
 
     def __call__(
         self,
@@ -30,27 +30,21 @@ class RNN(nnx.RNN):
         mask: Array | None = None,
         selector: Array | None = None,
     ) -> Any:
-        def scan(tokens: Tokens, axis: int) -> tuple[Carry, Any]:
-            stream = rngs.carry if isinstance(rngs, nnx.Rngs) else rngs or self.rngs
-            fresh = self.cell.initialize_carry(step_shape(tokens, axis), stream)
-            carry = fresh if initial_carry is None else initial_carry
-            if isinstance(self.cell, LinearCell) and keeps_scan(type(self.cell)):
-                inputs, sides, reset, mask = tokens
-                return self.cell.scan(carry, inputs, reset=reset, mask=mask, **sides)
-            arguments.check_carry(carry, fresh, tokens.inputs.shape)
-            return self._step_through(carry, fresh, tokens, axis)
-
-        carry, outputs = run_over_time(
-            scan,
+        return run_rnn(
+            self,
             Tokens(inputs, given(selector=selector), reset, mask),
-            self.cell.num_feature_axes,
+            initial_carry,
+            rngs,
             seq_lengths,
-            self.time_major if time_major is None else time_major,
-            self.reverse if reverse is None else reverse,
-            self.keep_order if keep_order is None else keep_order,
+            return_carry=return_carry,
+            time_major=time_major,
+            reverse=reverse,
+            keep_order=keep_order,
         )
-        return_carry = self.return_carry if return_carry is None else return_carry
-        return (carry, outputs) if return_carry else outputs
+
+    def _fresh_carry(self, input_shape: tuple[int, ...], rngs: Any) -> Carry:
+        stream = rngs.carry if isinstance(rngs, nnx.Rngs) else rngs or self.rngs
+        return self.cell.initialize_carry(input_shape, stream)
 
     def _step_through(self, carry: Carry, fresh: Carry, tokens: Tokens, axis: int) -> Any:
         def step(cell: nnx.RNNCellBase, carry: Carry, token: Tokens) -> tuple[Carry, Any]:
@@ -90,23 +84,12 @@ class Bidirectional(nnx.Bidirectional):
         selector: Array | None = None,
     ) -> Any:
         """As in Flax, `reverse` and `keep_order` are accepted and have no effect."""
-        carries, outputs = zip(
-            *(
-                rnn(
-                    inputs,
-                    initial_carry=None if initial_carry is None else initial_carry[index],
-                    rngs=rngs or self.rngs,
-                    seq_lengths=seq_lengths,
-                    return_carry=True,
-                    time_major=self.time_major if time_major is None else time_major,
-                    reverse=bool(index),
-                    keep_order=True,
-                    **given(reset=reset, mask=mask, selector=selector),
-                )
-                for index, rnn in enumerate((self.forward_rnn, self.backward_rnn))
-            ),
-            strict=True,
+        return run_bidirectional(
+            self,
+            Tokens(inputs, given(selector=selector), reset, mask),
+            initial_carry,
+            [{"rngs": rngs or self.rngs}] * 2,
+            seq_lengths,
+            return_carry=return_carry,
+            time_major=time_major,
         )
-        merged = jax.tree.map(self.merge_fn, *outputs)
-        return_carry = self.return_carry if return_carry is None else return_carry
-        return (carries, merged) if return_carry else merged

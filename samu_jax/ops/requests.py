@@ -63,6 +63,7 @@ class Scan:
     recurrence: Recurrence = dataclasses.field(metadata=_STATIC)
     # Each [batch, time, any], or several inputs side by side as one block-diagonal product leaves
     # them: [batch, time, blocks, inputs, width / blocks]. The outputs have the first one's dtype.
+    # For a back end that `takes_pairs`, SAMU's write, and so its outputs, may be [.., 2, modes].
     tokens: tuple[Array, ...]
     shared: tuple[Array, ...]  # In the state's dtype
     state: Array  # [batch, width], float32 or wider
@@ -108,6 +109,8 @@ class Cell:
     gate: Array | None = None
     gate_bias: Array | None = None
     is_shard: bool = dataclasses.field(default=False, metadata=_STATIC)
+    # Asks for SAMU's outputs as [batch, time, 2, modes], which can be sharded by mode. No gate.
+    in_pairs: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     BATCHED: ClassVar = "carry", "xs", "reset", "mask", "selector", "gate"
 

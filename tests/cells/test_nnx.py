@@ -6,6 +6,7 @@ import pytest
 from harness import assert_close, perturbed
 
 import samu_jax
+from samu_jax import initializers
 
 nnx = pytest.importorskip(
     "flax.nnx", reason="it fails on this jax", exc_type=(ImportError, AttributeError)
@@ -78,3 +79,57 @@ def test_positions_are_refused_as_resets():
         faces.RNN(cell)(XS, reset=positions)
     with pytest.raises(ValueError, match="segment_pos == 0"):
         cell(cell.initialize_carry((2, 4)), XS[:, 0], reset=positions[:, 0])
+
+
+@pytest.mark.parametrize("axis_type", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_with_partitioning_shards_the_same_parameters(axis_type):
+    def cell(wrap):
+        return faces.RTUCell(
+            4,
+            4,
+            gamma="learned",
+            kernel_init=wrap(nnx.initializers.lecun_normal(), (None, "model")),
+            nu_log_init=wrap(initializers.nu_log(), ("model",)),
+            rngs=nnx.Rngs(0),
+        )
+
+    plain = cell(lambda init, _: init)
+    with jax.set_mesh(jax.make_mesh((4,), ("model",), (axis_type,), devices=jax.devices("cpu"))):
+        sharded = cell(nnx.with_partitioning)
+        assert nnx.eval_shape(lambda m: m(XS), faces.RNN(sharded)).shape == (2, 7, 8)
+    shards = jax.tree.map(lambda x: x.addressable_shards[0].data.shape, params_of(sharded))
+    assert shards == dict(wx1=(4, 1), wx2=(4, 1), nu_log=(1,), gamma_log=(1,), theta_log=(4,))
+    assert_close(params_of(sharded), params_of(plain))
+
+
+def test_real_time_trains_the_bare_cell_on_the_whole_past():
+    cell = moved(faces.SAMUCell(4, 3, selector_features=3, rngs=nnx.Rngs(0)))
+    real_time = faces.RealTime(cell)
+
+    def run(cell, carry, part):
+        return cell.scan(carry, XS[:, part], selector=SELECTOR[:, part])
+
+    @nnx.jit
+    def gradients(real_time, cell):
+        state = jax.numpy.ones((2, cell.state_size))
+        past, _ = run(real_time, real_time.carry_from_state(state), slice(6))
+        start = cell.carry_from_state(state)
+        return (
+            nnx.grad(lambda m: run(m, past, slice(6, None))[1].sum())(real_time),
+            nnx.grad(lambda m: run(m, start, slice(None))[1][:, -1].sum())(cell),
+        )
+
+    from_traces, backpropagated = gradients(real_time, cell)
+    assert_close(from_traces, backpropagated, 1e-4)
+    nnx.update(real_time, from_traces)
+    assert_close(params_of(cell), backpropagated, 1e-4)
+
+
+def test_real_time_refuses_a_cell_whose_step_it_would_not_run():
+    class Doubled(faces.RTUCell):
+        def __call__(self, carry, inputs):
+            return super().__call__(carry, 2 * inputs)
+
+    for cell in Doubled(4, 3, rngs=nnx.Rngs(0)), samu_jax.RTUCell(3):
+        with pytest.raises(TypeError, match="RealTime"):
+            faces.RealTime(cell)

@@ -35,6 +35,8 @@ _logger = logging.getLogger("samu_jax")
 class Auto(Backend):
     """A kernel that it picks loses nothing of XLA: any derivative, and programs on the CPU."""
 
+    takes_pairs = True
+
     def choose(self, workload: Workload, training: bool) -> Backend:
         """The back end of a scan or a convolution."""
         if not _may_use_kernels(workload):
@@ -61,6 +63,8 @@ class Auto(Backend):
         return _run_on(inference, training, method, request)
 
     def cell(self, cell: Cell) -> tuple[Any, Array]:
+        if cell.in_pairs:
+            return in_xla(cell.workload).cell(cell)
         may_fuse = _suits_kernels(cell) and _may_use_kernels(cell.workload)
         if not may_fuse or Pallas().why_not_fused(cell):
             return super().cell(cell)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import jax
 from jax import Array
@@ -28,6 +28,8 @@ class Backend:
     it does better than XLA. Equal back ends share their compiled programs, so make it
     a frozen dataclass of its settings.
     """
+
+    takes_pairs: ClassVar[bool] = False  # Whether it can run a `Cell` whose modes are `in_pairs`
 
     @property
     def name(self) -> str:
@@ -57,7 +59,7 @@ class Backend:
             return scan.tokens[0].reshape(scan.shape), scan.state
         with jax.named_scope(f"{scan.recurrence}_scan"):
             states = self.solve(equations.without_gates(scan))
-            return equations.outputs(scan, states), states[:, -1]
+            return equations.outputs(scan, states), states[:, -1].reshape(scan.state.shape)
 
     @jitted
     def convolve(self, convolution: Convolution) -> tuple[Array, Array]:

@@ -15,15 +15,18 @@ from samu_jax.ops.requests import Scan
 class Reference(Backend):
     """It stores each mode's complex multiplier for each token."""
 
+    takes_pairs = True
+
     def solve(self, scan: Scan) -> Array:
         if scan.recurrence == "real":
             return _states(scan, scan.state, *scan.tokens)
         (write, eta, delta), (nu, theta) = scan.tokens, scan.shared
         eta, delta = (jnp.repeat(x, nu.size // x.shape[-1], axis=-1) for x in (eta, delta))
         decay = jnp.exp(lax.complex(-nu[None, None] * jnp.exp(eta), theta[None, None] + delta))
-        initial, write = (lax.complex(*jnp.split(x, 2, axis=-1)) for x in (scan.state, write))
-        states = _states(scan, initial, write, decay)
-        return jnp.concatenate([states.real, states.imag], axis=-1)
+        pairs = scan.state.reshape(-1, 2, nu.size), write.reshape(*write.shape[:2], 2, -1)
+        initial, drive = (lax.complex(*jnp.unstack(x, axis=-2)) for x in pairs)
+        states = _states(scan, initial, drive, decay)
+        return jnp.stack([states.real, states.imag], axis=-2).reshape(write.shape)
 
 
 def _states(scan: Scan, initial: Array, write: Array, decay: Array) -> Array:

@@ -17,6 +17,7 @@ _LONGEST_WORTH_TIMING = 4096  # On a GPU it launches kernels for each token.
 @dataclasses.dataclass(frozen=True)
 class Xla(Backend):
     solver: ClassVar[linear.Solver] = sequential.SOLVER
+    takes_pairs = True
 
     def solve(self, scan: Scan) -> Array:
         if scan.recurrence == "real":
@@ -25,8 +26,9 @@ class Xla(Backend):
         (write, eta, delta), (nu, theta) = scan.tokens, scan.shared
         modes = Modes.grouped(nu, theta, eta.shape[-1])
         tokens = Segment.of_tokens(eta, delta, scan.mask)
-        write, state = (x.reshape(*x.shape[:-1], 2, -1) for x in (write, scan.state))
-        return linear.scan(self.solver, modes, tokens, write, state, scan.reset).reshape(scan.shape)
+        pairs, state = write.reshape(*write.shape[:2], 2, -1), scan.state.reshape(-1, 2, nu.size)
+        states = linear.scan(self.solver, modes, tokens, pairs, state, scan.reset)
+        return states.reshape(write.shape)
 
     def candidates(self, workload: Workload) -> list[Backend]:
         return [self] if workload.time <= _LONGEST_WORTH_TIMING else []

@@ -7,7 +7,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from samu_jax.ops import arguments
+from samu_jax.ops import arguments, model_parallel
 from samu_jax.ops.equations.matmul import matmul
 from samu_jax.ops.equations.products import in_full_precision
 from samu_jax.ops.requests import Cell, Scan
@@ -58,25 +58,30 @@ class Coefficients(NamedTuple):
             controller = Controller(directions, control_scale * jnp.tanh(amplitudes))
         return cls(nu, theta, gamma, (params["wx1"], params["wx2"]), controller)
 
-    def weights(self) -> Float[Array, "features 2*modes"]:
-        """Both write matrices, with gamma folded in."""
-        return jnp.hstack([w.astype(self.gamma.dtype) * self.gamma[None] for w in self.matrices])
+    def weights(self, in_pairs: bool = False) -> Float[Array, "features ..."]:
+        """Both write matrices, with gamma folded in: side by side, or on an axis of their own."""
+        parts = [w.astype(self.gamma.dtype) * self.gamma[None] for w in self.matrices]
+        return _joined(parts, in_pairs)
 
-    def write(self, xs: Array) -> Array:
+    def write(self, xs: Array, in_pairs: bool = False) -> Array:
         """Gamma scales whichever is smaller: a step's products, or the weights."""
         if xs.shape[-2] != 1:
-            return matmul(xs, self.weights().astype(xs.dtype))
+            weights = self.weights(in_pairs).astype(xs.dtype)
+            return jnp.tensordot(xs, weights, 1) if in_pairs else matmul(xs, weights)
         gamma = lax.broadcast_to_rank(self.gamma, xs.ndim)
         parts = (matmul(xs, w.astype(xs.dtype), apart=i > 0) for i, w in enumerate(self.matrices))
-        return jnp.concatenate(
-            [gamma * part.astype(gamma.dtype) for part in parts], axis=-1
-        ).astype(xs.dtype)
+        scaled = [gamma * part.astype(gamma.dtype) for part in parts]
+        return _joined(scaled, in_pairs).astype(xs.dtype)
 
     def controls(self, selector: Array) -> tuple[Array, Array]:
         if self.controller is None:
             still = jnp.zeros((*selector.shape[:-1], 1), self.nu.dtype)
             return still, still
         return controls(self.controller.project(selector), self.controller.gains)
+
+
+def _joined(parts: list[Array], in_pairs: bool) -> Array:
+    return jnp.stack(parts, axis=-2) if in_pairs else jnp.concatenate(parts, axis=-1)
 
 
 def input_gain(nu: Array) -> Array:
@@ -87,8 +92,10 @@ def input_gain(nu: Array) -> Array:
 def scan_of(cell: Cell) -> Scan:
     wide = arguments.state_dtype(cell.dtype, cell.params["nu_log"])
     modes = Coefficients.of(cell.params, cell.control_scale, wide)
-    write = modes.write(cell.xs.astype(cell.dtype))
+    write = modes.write(cell.xs.astype(cell.dtype), cell.in_pairs)
     eta, delta = modes.controls(cell.xs if cell.selector is None else cell.selector)
+    if cell.in_pairs and cell.groups > 1:
+        eta, delta = model_parallel.keep_whole((eta, delta), write)
     return scan(write, eta, delta, modes.nu, modes.theta, cell.carry, cell.reset, cell.mask)
 
 
@@ -107,7 +114,8 @@ def scan(
     mask: Array | None,
 ) -> Scan:
     """All but the write take the state's dtype, and the controls are zero on padding."""
-    state = arguments.starting_state(state, write, eta, delta, nu, theta)
+    no_tokens = lax.collapse(lax.slice_in_dim(write, 0, 0, axis=eta.ndim - 2), eta.ndim - 1)
+    state = arguments.starting_state(state, no_tokens, eta, delta, nu, theta)
     eta, delta, nu, theta = (x.astype(state.dtype) for x in (eta, delta, nu, theta))
     tokens = write, *arguments.zero_padding(mask, (eta, delta))
     return Scan("samu", tokens, (nu, theta), state, reset, mask)

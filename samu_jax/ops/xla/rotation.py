@@ -118,9 +118,11 @@ class Modes(NamedTuple):
         of_mode = jnp.concatenate([-self.nu, jnp.ones_like(self.nu)], axis=2)
         of_token = jnp.concatenate(jnp.broadcast_arrays(-tokens.rate, tokens.lengths()), axis=2)
         d_nu, d_theta = jnp.split((sensitivity * of_token).sum((0, 1), keepdims=True), 2, axis=2)
-        # Flat, because jax 0.10 takes 40 times as long over the five axes.
-        terms, weights = (lax.collapse(lax.collapse(x, 2, 4), 0, 2) for x in (sensitivity, of_mode))
-        over_modes = (terms * weights).sum(-1).reshape(*of_token.shape[:2], -1)
+        # On few axes, and none of length 1: over all five, jax 0.10 takes 40 times as long.
+        # Several groups keep their own axis, which may be sharded.
+        factors = (x.squeeze(3) if x.shape[3] == 1 else x for x in (sensitivity, of_mode))
+        terms, weights = (lax.collapse(x, 0, 2) for x in factors)
+        over_modes = (terms * weights).sum(-1).reshape(*of_token.shape[:2], *terms.shape[1:-1])
         d_rate, d_shift = (d.reshape(tokens.rate.shape) for d in jnp.split(over_modes, 2, axis=2))
         d_length = jax.tree.map(jnp.zeros_like, tokens.length)
         return Modes(d_nu, d_theta), Segment(d_length, d_rate, d_shift)
