@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from samu_jax.data.features import features, measurements
 from samu_jax.data.layout import Expectation
 from samu_jax.data.series import Series, SeriesSet, check_size, match_label
 from samu_jax.errors import UserError
@@ -17,17 +18,10 @@ _UNIT_RATIO = 50  # Times this far off are in another unit, such as minutes for 
 class Encoded(NamedTuple):
     inputs: np.ndarray  # float32 [series, time, features], zero past each length
     lengths: np.ndarray  # int32 [series]
-    targets: np.ndarray  # int32 class numbers, or float32 standardised values; or zeros
+    targets: np.ndarray  # int32 classes or -1, or float32 standardised [..., targets] or NaN
 
     def take(self, indices: np.ndarray) -> "Encoded":
         return Encoded(*(x[indices] for x in self))
-
-
-def _measurements(series: Series) -> np.ndarray:
-    """The channels and, with timestamps, the log of the time since the step before."""
-    if series.times is None:
-        return series.values
-    return np.column_stack([series.values, np.log(np.diff(series.times, prepend=np.nan))])
 
 
 def _mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:
@@ -53,8 +47,8 @@ class Encoding:
     scale: list[float]
     flagged_channels: list[int]
     labels: list[str] | None
-    target_mean: float
-    target_scale: float
+    target_mean: Any  # A number, or a list with one for each of several targets
+    target_scale: Any
     shortest: int = 0
     longest: int = 0
     channel_names: list[str] | None = None
@@ -63,16 +57,25 @@ class Encoding:
     difference_scale: list[float] | None = None
     time_format: str = "number"
     ignored: Sequence[str] = ()
+    per_step: bool = False
+    target_names: list[str] | None = None
+    vocabulary: int = 0  # Unless it is 0, the channels are token ids, and stay as they are.
 
     @classmethod
-    def fit(cls, train: SeriesSet, differences: bool = False) -> "Encoding":
-        steps = np.concatenate([_measurements(series) for series in train.series])
+    def fit(cls, train: SeriesSet, differences: bool = False, vocabulary: int = 0) -> "Encoding":
+        steps = np.concatenate([measurements(s.values, s.times) for s in train.series])
         flagged = np.flatnonzero(np.isnan(steps[:, : train.channels]).any(axis=0)).tolist()
-        target_mean, target_scale = 0.0, 1.0
+        target_mean: Any = 0.0
+        target_scale: Any = 1.0
         if train.labels is None:
-            targets = np.array([[series.target] for series in train.series])
-            (target_mean,), (target_scale,) = _mean_and_scale(targets)
+            count = len(train.target_names or [""])
+            rows = [np.reshape(s.target, (-1, count)) for s in train.series if s.target is not None]
+            target_mean, target_scale = _mean_and_scale(np.concatenate(rows))
         mean, scale = _mean_and_scale(steps)
+        if vocabulary:
+            mean[: train.channels], scale[: train.channels] = (
+                [x] * train.channels for x in (0.0, 1.0)
+            )
         if train.has_times:
             scale[-1] = 1.0  # Regular sampling has no spread but rounding error.
         lengths = [len(series.values) for series in train.series]
@@ -92,11 +95,15 @@ class Encoding:
             decimal=train.decimal,
             time_format=train.time_format,
             ignored=train.ignored,
+            per_step=train.per_step,
+            target_names=train.target_names,
+            vocabulary=vocabulary,
         )
-        if not differences:
+        if vocabulary or not differences:
             return encoding
         changes = [
-            np.diff(encoding._features(s)[:, : train.channels], axis=0) for s in train.series
+            np.diff(features(encoding, s.values, s.times)[:, : train.channels], axis=0)
+            for s in train.series
         ]
         # A steady ramp's changes have a size, but no spread.
         size = np.sqrt(np.square(np.concatenate(changes)).sum(axis=0) / len(steps))
@@ -108,7 +115,7 @@ class Encoding:
 
     @property
     def outputs(self) -> int:
-        return 1 if self.labels is None else len(self.labels)
+        return len(self.labels or self.target_names or [""])
 
     def expectation(self, labelled: bool | None, presumed_labelled: bool) -> Expectation:
         """For reading a later file as the training file was read."""
@@ -123,22 +130,38 @@ class Encoding:
         lengths = np.array([len(series.values) for series in data.series], np.int32)
         check_size(data.source, len(lengths), int(lengths.max()), self.features)
         inputs = np.zeros((len(lengths), lengths.max(), self.features), np.float32)
-        targets = [self._target(series, data) for series in data.series]
-        for row, series, target in zip(inputs, data.series, targets, strict=True):
-            features = self._features(series)
-            if max(np.abs(features).max(), abs(target)) > _MOST_DEVIATIONS:
+        shape = inputs.shape[: 1 + self.per_step] + (() if self.labels else (self.outputs,))
+        targets = (
+            np.full(shape, -1, np.int32) if self.labels else np.full(shape, np.nan, np.float32)
+        )
+        for index, series in enumerate(data.series):
+            if (
+                self.vocabulary
+                and (series.values != series.values.clip(0, self.vocabulary - 1) // 1).any()
+            ):
+                raise UserError(
+                    f"{data.place_of(series)}: with config.data.vocabulary, every value must be a "
+                    f"whole number from 0 to {self.vocabulary - 1}"
+                )
+            found, target = features(self, series.values, series.times), self._target(series, data)
+            if any((np.abs(x) > _MOST_DEVIATIONS).any() for x in (found, target)):
                 raise UserError(
                     f"{data.place_of(series)}: a value lies over {_MOST_DEVIATIONS:.0e} "
                     "deviations from the training data's mean; ? marks a missing value"
                 )
-            row[: len(features)] = features
-        dtype = np.float32 if self.labels is None else np.int32
-        return Encoded(inputs, lengths, np.array(targets, dtype))
+            inputs[index, : len(found)] = found
+            targets[(index, slice(len(found))) if self.per_step else index] = target
+        return Encoded(inputs, lengths, targets)
+
+    def in_own_units(self, standardised: Any) -> Any:
+        return standardised * np.array(self.target_scale) + np.array(self.target_mean)
 
     def _check_kind(self, data: SeriesSet) -> None:
         def describe(kind: "SeriesSet | Encoding") -> str:
             times = " with timestamps" if kind.has_times else ""
             targets = " and numeric targets" if kind.labels is None else " and class labels"
+            targets = f" and {len(kind.target_names)} targets" if kind.target_names else targets
+            targets += " for each step" * kind.per_step
             return f"{kind.channels} channel(s){times}{targets if data.has_targets else ''}"
 
         theirs, ours = data.channel_names, self.channel_names
@@ -160,26 +183,17 @@ class Encoding:
                     "data's; give the times in the same unit"
                 )
 
-    def _features(self, series: Series) -> np.ndarray:
-        columns = (_measurements(series) - self.mean) / self.scale
-        is_missing = np.isnan(columns)
-        times = np.arange(len(columns)) if series.times is None else series.times
-        for column, gaps in zip(columns.T, is_missing.T, strict=True):
-            column[gaps] = 0 if gaps.all() else np.interp(times[gaps], times[~gaps], column[~gaps])
-        features = [columns, is_missing[:, self.flagged_channels]]
-        if self.difference_scale is not None:
-            channels = columns[:, : self.channels]
-            features.append(np.diff(channels, axis=0, prepend=channels[:1]) / self.difference_scale)
-        return np.column_stack(features)
-
-    def _target(self, series: Series, data: SeriesSet) -> float:
+    def _target(self, series: Series, data: SeriesSet) -> Any:
         if series.target is None:
-            return 0
+            return -1 if self.labels else np.nan
         if self.labels is None:
-            return (float(series.target) - self.target_mean) / self.target_scale
-        if (label := match_label(str(series.target), self.labels)) is None:
-            raise UserError(
-                f"{data.place_of(series)}: the label {series.target!r} is not one of the "
-                "training data's"
-            )
-        return self.labels.index(label)
+            return (series.target - np.array(self.target_mean)) / np.array(self.target_scale)
+        cells = np.ravel(series.target).tolist()
+        places: dict[str | None, int] = {None: -1}
+        for cell in set(cells) - {None}:
+            if (label := match_label(cell, self.labels)) is None:
+                raise UserError(
+                    f"{data.place_of(series)}: the label {cell!r} is not one of the training data's"
+                )
+            places[cell] = self.labels.index(label)
+        return np.reshape([places[cell] for cell in cells], np.shape(series.target))

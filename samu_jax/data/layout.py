@@ -16,6 +16,8 @@ class Layout:
     channel_columns: str = ""
     ignore_columns: str = ""
     target: str = "auto"
+    labels_per: str = "auto"
+    unlabelled: str = "auto"
     label_case: str = "auto"
     decimal: str = "auto"
     time_format: str = "auto"

@@ -17,13 +17,18 @@ _NEAR_MISSES = {"length": "lengths", "label": "y", "labels": "y", "target": "y",
 
 
 def read(source: str, path: Path, layout: Layout, expected: Expectation | None) -> SeriesSet:
-    arrays = _load(source, path, layout.group_column.lower())
+    return from_arrays(source, _load(source, path, layout.group_column.lower()), layout, expected)
+
+
+def from_arrays(
+    source: str, arrays: dict[str, np.ndarray], layout: Layout, expected: Expectation | None
+) -> SeriesSet:
     if layout.group_column and not expected and "groups" not in arrays:
         raise UserError(
             f"{source}: it has no array {layout.group_column}, for config.data.group_column"
         )
     x = _time_second(source, arrays["x"], layout.time_axis)
-    for key in arrays.keys() - {"x"}:
+    for key in arrays.keys() - {"x", "y"}:
         if arrays[key].shape not in ((len(x),), (len(x), 1)):
             raise UserError(
                 f"{source}: {key} has shape {arrays[key].shape}, but must have one entry for each "
@@ -32,7 +37,7 @@ def read(source: str, path: Path, layout: Layout, expected: Expectation | None) 
     lengths = arrays.get("lengths", np.full(len(x), x.shape[1])).ravel()
     if lengths.dtype.kind not in "iu" or lengths.min() < 1 or lengths.max() > x.shape[1]:
         raise UserError(f"{source}: lengths must be whole numbers from 1 to {x.shape[1]}")
-    targets = arrays["y"].ravel().tolist() if "y" in arrays else [None] * len(x)
+    targets, per_step = _targets(source, arrays.get("y"), x, layout)
     groups = (
         arrays["groups"].ravel().astype(str).tolist() if "groups" in arrays else [None] * len(x)
     )
@@ -44,10 +49,34 @@ def read(source: str, path: Path, layout: Layout, expected: Expectation | None) 
         if not len(present) or (np.abs(values) > fields.LARGEST).any():
             problem = "a value is too large for float32" if len(present) else "it has no values"
             raise UserError(f"{source}, series {index}: {problem}; NaN marks a missing value")
-        text = target.decode(errors="replace") if isinstance(target, bytes) else target
-        label = None if text is None else str(text).strip()
-        series.append(Series(values[: present[-1] + 1], None, label, index, group=groups[index]))
-    return with_targets(SeriesSet(source, series, None, unit="series"), layout, expected)
+        target = target[: present[-1] + 1] if per_step else target
+        series.append(Series(values[: present[-1] + 1], None, target, index, group=groups[index]))
+    count = np.shape(targets[0])[-1] if np.ndim(targets[0]) else 1
+    names = [str(index) for index in range(count)] if count > 1 else None
+    data = SeriesSet(source, series, None, unit="series", per_step=per_step, target_names=names)
+    return with_targets(data, layout, expected)
+
+
+def _targets(source: str, y: np.ndarray | None, x: np.ndarray, layout: Layout) -> tuple[list, bool]:
+    """Each series' text, or its array of [targets] or [time, targets]; and if it is the last."""
+    if y is None:
+        return [None] * len(x), False
+    y = np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y
+    y = np.strings.strip(y) if y.dtype.kind == "U" else y
+    fits_steps = y.shape[:2] == x.shape[:2] and y.ndim <= 3
+    per_step = {"auto": fits_steps and x.shape[1] > 1, "step": True}.get(layout.labels_per, False)
+    if not (fits_steps if per_step else y.shape[:1] == x.shape[:1] and y.ndim <= 2) or not y.size:
+        raise UserError(
+            f"{source}: y has shape {y.shape}, but must have one entry for each of the {len(x)} "
+            f"series{f' and each of their {x.shape[1]} steps' * per_step}"
+        )
+    if per_step:
+        return list(y.reshape(*x.shape[:2], -1)), True
+    if y.size == len(x):
+        return list(map(str, y.ravel().tolist())), False
+    if np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all() and layout.target == "auto":
+        raise UserError(f"{source}: y looks one-hot; save y.argmax(1), or set config.data.target")
+    return list(y), False
 
 
 def _load(source: str, path: Path, groups: str) -> dict[str, np.ndarray]:

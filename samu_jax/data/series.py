@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,13 @@ MOST_VALUES = 2**29  # In one file's padded array, which is then 2 GiB
 class Series(NamedTuple):
     values: np.ndarray  # float64 [time, channels], NaN where missing
     times: np.ndarray | None  # float64 [time], rising; dates are in seconds
-    target: str | float | None  # A class label, a number to regress on, or neither
+    # A class label, a number, an array of several, or None. With a target for each step, labels
+    # or None as [time], or numbers as [time, targets]. NaN is a missing number.
+    target: Any
     line: int  # Where the file has it
     name: str | None = None  # What the file calls it
     group: str | None = None  # Such as its subject
+    stamps: np.ndarray | None = None  # The times as the file spells them, with a label for each
 
     def digest(self) -> str:
         """The same for series that a model can't tell apart, from whatever kind of file."""
@@ -39,6 +42,8 @@ class SeriesSet:
     step_names: list[str] | None = None  # The header's, casefolded, with one series a row
     decimal: str = "."
     unit: str = "line"  # What `Series.line` counts
+    per_step: bool = False
+    target_names: list[str] | None = None  # If there are several
     time_format: str = "number"
     ignored: list[str] = dataclasses.field(default_factory=list)  # The names of columns
 
@@ -54,6 +59,13 @@ class SeriesSet:
     def has_targets(self) -> bool:
         return any(series.target is not None for series in self.series)
 
+    @property
+    def targets(self) -> np.ndarray:
+        """Every label or number that there is, in one row."""
+        found = [np.ravel(series.target) for series in self.series if series.target is not None]
+        cells = np.concatenate(found) if found else np.zeros(0)
+        return cells[cells != None] if self.labels else cells[~np.isnan(cells)]  # noqa: E711
+
     def place_of(self, series: Series) -> str:
         return f"{self.source}, {self.unit} {series.line}"
 
@@ -63,7 +75,8 @@ class SeriesSet:
     def fingerprint(self) -> str:
         """A hash of the contents, whatever the file's name, comments or line endings."""
         digest = hashlib.sha256(repr(self.labels).encode())
-        for values, times, target, *_, group in self.series:
+        for values, times, target, _, _, group, _ in self.series:
+            target = target.tolist() if isinstance(target, np.ndarray) else target
             digest.update(repr((values.shape, target)).encode() + (group or "").encode())
             digest.update(values.tobytes() + (b"" if times is None else times.tobytes()))
         return digest.hexdigest()

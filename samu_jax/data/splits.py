@@ -18,7 +18,9 @@ def hold_out(
     """
     if not fraction:
         return data, None
-    classes = [str(series.target) if data.labels else "" for series in data.series]
+    classes = [
+        str(series.target) if data.labels and not data.per_step else "" for series in data.series
+    ]
     strata = collections.defaultdict(list)  # Units of several classes are a stratum of their own.
     for unit in _units(data) if keep_together else [[i] for i in range(len(classes))]:
         is_mixed = any(classes[i] != classes[unit[0]] for i in unit)

@@ -18,7 +18,7 @@ _ENOUGH_ROWS = 10  # With fewer, a column may count them by chance.
 
 class Columns(NamedTuple):
     names: list[str]  # With no header, "1", "2" and so on
-    roles: dict[str, int]  # The time's, the series', the label's and the group's, if any
+    roles: dict[str, int]  # The time's, the series', the group's, and "label" or "label 0" and on
     values: list[int]
     nameless: list[int]  # Ignored, as are all the rest; but among the values they must be blank.
 
@@ -26,6 +26,7 @@ class Columns(NamedTuple):
 def header_names(layout: Layout) -> set[str]:
     """Casefolded names by which a header can be told from the data."""
     given = [getattr(layout, f"{role}_column").casefold() for role in _ROLES]
+    given += map(str.strip, layout.label_column.casefold().split(","))
     return {*given, *(name for names in _USUAL_NAMES.values() for name in names)} - {""}
 
 
@@ -54,6 +55,11 @@ def columns_of(table: Table, layout: Layout, expected: Expectation | None) -> Co
         twice = next(name for i, name in enumerate(names) if name and name in names[:i])
         raise UserError(f"{source}: the header has the column {twice!r} twice")
 
+    if "," in given["label"] and given["label"].casefold() not in names:
+        several = [name.strip() for name in given.pop("label").split(",")]
+        given |= {f"label {index}": name for index, name in enumerate(several)}
+        if 0 < len({*map(str.casefold, several)} & {*names}) < len(several):
+            raise UserError(f"{source} lacks some of config.data.label_column; it has {listed}")
     roles: dict[str, int] = {}
     for role, name in given.items():
         wanted = [name.casefold()] if name else _USUAL_NAMES.get(role, ())
@@ -62,7 +68,7 @@ def columns_of(table: Table, layout: Layout, expected: Expectation | None) -> Co
         is_needed = is_needed or (not expected and (name or role == "label"))
         is_taken = role != "group" and set(found) & set(roles.values())  # An id may be a group.
         if len(found) > 1 or (is_needed and not found) or is_taken:
-            setting = f"config.data.{role}_column" + f" is {name!r}, but" * bool(name)
+            setting = f"config.data.{role.split()[0]}_column" + f" is {name!r}, but" * bool(name)
             raise UserError(f"{source}: {setting} must name one of the columns: {listed}")
         roles |= {role: found[0]} if found else {}
 

@@ -14,6 +14,8 @@ _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 def check_last_row(data: SeriesSet) -> None:
     *rest, last = data.series
+    if data.per_step:
+        return
     names = {str(text).casefold() for text in (last.name, last.target)} & _TOTALS
     if names and len(rest) > 2 and not any(str(x.target).casefold() in names for x in rest):
         raise UserError(f"{data.place_of(last)} looks like a row of totals; remove it")

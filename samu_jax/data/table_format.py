@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,13 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
     used = {*columns.roles.values(), *(columns.values[index] for index in places.values())}
     ignored = [name or f"column {i + 1}" for i, name in enumerate(columns.names) if i not in used]
     data = SeriesSet(source, [], None, decimal=mark, time_format=time_format, ignored=ignored)
+    several = [columns.names[i] for role, i in columns.roles.items() if role.startswith("label ")]
+    data = dataclasses.replace(
+        data, target_names=several or None, per_step=layout.labels_per == "step"
+    )
     if times is None:
+        if data.per_step:
+            raise UserError(f"{source}: a label for each step needs config.data.time_column")
         data, order = arrange_steps(data, list(places), table.header is not None, layout, expected)
         series = _series_of_rows(source, texts, values[:, np.vectorize(places.get)(order)])
     else:  # By name, so that the order of the columns changes nothing.
@@ -69,7 +76,7 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
 
 
 def _numeric_roles(columns: Columns) -> list[int]:
-    return [i for role, i in columns.roles.items() if role in ("label", "time")]
+    return [i for role, i in columns.roles.items() if role.startswith(("label", "time"))]
 
 
 def _spellings(table: Table, columns: Columns) -> Iterator[np.ndarray]:
@@ -91,7 +98,7 @@ def _values(table: Table, columns: list[int], mark: str) -> np.ndarray:
 def _series_of_rows(source: str, texts: dict, values: np.ndarray) -> Iterator[Series]:
     names = set()
     for row, line in enumerate(texts["line"].tolist()):
-        label, name, group = _identity(source, texts, [row])
+        name, group, label = _identity(source, texts, [row])
         if not len(present := np.flatnonzero(~np.isnan(values[row]).all(axis=1))):
             raise UserError(f"{source}, line {line}: the series has no values")
         if name and name in names:
@@ -108,7 +115,7 @@ def _series_of_steps(
     source, lines = data.source, texts["line"]
     for rows in pd.Series(lines).groupby(pd.factorize(texts["series"])[0]).indices.values():
         line, order = int(lines[rows[0]]), rows[np.argsort(times[rows], kind="stable")]
-        label, name, group = _identity(source, texts, rows)
+        name, group, label = _identity(source, texts, rows, data.per_step)
         if not name:
             raise UserError(f"{source}, line {line}: the row names no series")
         if not (gaps := np.diff(times[order])).all():
@@ -116,17 +123,28 @@ def _series_of_steps(
             raise UserError(f"{source}, line {second}: {quote(name)} had this time on line {first}")
         if data.time_format.startswith(("%H", "%I")) and (gaps > 12 * 3600).any():
             raise UserError(f"{source}, line {line}: {quote(name)} may cross midnight; add dates")
-        yield Series(values[order], times[order], label, line, name, group)
+        stamps = texts["time"][order] if data.per_step else None
+        if data.per_step and (labels := [texts[x][order] for x in texts if x.startswith("label")]):
+            label = np.column_stack(labels)
+        yield Series(values[order], times[order], label, line, name, group, stamps)
 
 
-def _identity(source: str, texts: dict, rows: "list[int] | np.ndarray") -> Iterator[str | None]:
-    """A series' one label, name and group. One of its rows is enough to give each."""
-    for role in "label", "series", "group":
-        cells = dict.fromkeys(texts[role][rows] if role in texts else [""])
+def _identity(source: str, texts: dict, rows: Any, per_step: bool = False) -> tuple[Any, Any, Any]:
+    """A series' one name, group, and label or labels. One of its rows is enough to give each."""
+    found = {}
+    for role in [
+        x for x in texts if x in ("series", "group") or (x[:5] == "label" and not per_step)
+    ]:
+        cells = dict.fromkeys(texts[role][rows])
         first, *others = [x for x in cells if x.lower() not in fields.MISSING] or [max(cells)]
         for cell in [x for x in [first, *others] if x.casefold() != first.casefold() or "\n" in x]:
             line = texts["line"][rows][texts[role][rows] == cell][0]
             problem = f"the series' {role} is {quote(cell)} here and {quote(first)} above"
+            problem += "; for one at each step, set config.data.labels_per to 'step'" * (
+                role != "group"
+            )
             problem = "a quotation mark is not closed" if "\n" in cell else problem
             raise UserError(f"{source}, line {line}: {problem}")
-        yield first if role in texts else None
+        found[role] = first
+    name, group = found.pop("series", None), found.pop("group", None)
+    return name, group, np.array([*found.values()]) if len(found) > 1 else found.get("label")

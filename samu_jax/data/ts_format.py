@@ -48,6 +48,8 @@ class _Header:
 def read(source: str, text: str, layout: Layout, expected: Expectation | None) -> SeriesSet:
     """Raises a UserError with the source, the line and the cause, if the file is malformed."""
     data = parse(text, source, expected)
+    if layout.labels_per == "step" and data.has_targets:
+        raise UserError(f"{source}: a .ts file has one target for each series, and not each step")
     declared = "number" if data.labels is None else "class"
     if layout.target not in ("auto", declared):
         texts = [s._replace(target="" if s.target is None else str(s.target)) for s in data.series]
