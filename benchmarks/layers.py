@@ -107,7 +107,13 @@ def generated_token(cell: str, width: int, implementation: str = "pallas") -> Pr
 
 def _spec(cell: str, width: int, implementation: str) -> CellSpec:
     blocks = max(1, width // GATE_BLOCK)
-    return CellSpec(cell, width, num_blocks=blocks, dtype="bfloat16", implementation=implementation)
+    return CellSpec(
+        cell,
+        width,
+        {"num_blocks": blocks} if cell == "rglru" else {},
+        dtype="bfloat16",
+        implementation=implementation,
+    )
 
 
 def _hawk(cell: str, width: int, implementation: str) -> Hawk:

@@ -7,7 +7,7 @@ import jax
 from timing import print_heading, print_row
 
 from samu_jax import training
-from samu_jax.training.tasks.ppo import PPOLearner
+from samu_jax.training.rl.learner import PPOLearner
 
 AGENTS = [("samu", "backprop"), ("rglru", "backprop"), ("gru", "backprop"), ("samu", "real_time")]
 ROUNDS = 15

@@ -13,7 +13,6 @@ from timing import print_heading, print_row
 
 from samu_jax import data, training
 from samu_jax.models import generate
-from samu_jax.training import learner
 
 SERIES, LENGTH = 500, 128  # About the size of a usual archive file
 STEPS = data.Layout(series_column="series", time_column="time")
@@ -62,7 +61,7 @@ def reading() -> None:
 
 
 def generating() -> None:
-    model, key = learner.hawk(training.text_config(), 256, 256), jax.random.key(0)
+    model, key = training.Text(training.text_config()).model, jax.random.key(0)
     params = jax.jit(model.initial_params)(key, np.zeros((1, 1), np.int32))
     tokens = generate(model, params, b"\n", key)
     print_heading("after token", "µs a token", "bytes of live arrays")

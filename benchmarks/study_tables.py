@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from samu_jax.comparison import Record, Summary, presentation, summarize
-from samu_jax.comparison.records import SIGNS, from_row
+from samu_jax.comparison.records import from_row
 
 PAGE = Path(__file__).parents[1] / "docs" / "choosing-a-cell.md"
 RESULTS = PAGE.with_suffix(".csv")
@@ -78,7 +78,7 @@ class Study:
 
     def _pair(self, cell: str, baseline: str) -> list[str]:
         def entry(own: Summary) -> str:
-            gain = own.difference._replace(mean=SIGNS[own.runs[0].score] * own.difference.mean)
+            gain = own.difference._replace(mean=own.runs[0].sign * own.difference.mean)
             return presentation.shown(gain, sign="+") + _MARKS.get(own.verdict, "")
 
         return [f"{CELLS[cell]} over {CELLS[baseline]}", *map(entry, self.against(baseline, cell))]

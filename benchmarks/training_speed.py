@@ -24,7 +24,7 @@ from samu_jax import RNN, training
 from samu_jax.models import CELLS, CellSpec
 from samu_jax.training import loop, process
 from samu_jax.training.journal import open_journal
-from samu_jax.training.learner import seed_of
+from samu_jax.training.task import seed_of
 from samu_jax.training.tasks import checked_task
 
 TASKS = "text", "memory", "vowels", "series", "stream", "ppo", "ppo_real_time"
@@ -56,7 +56,7 @@ def config_of(task: str, cell: str, is_large: bool, folder: Path) -> ConfigDict:
 
 def time_task(config: ConfigDict, workdir: Path) -> tuple[float, float, float]:
     """The seconds of an update alone, of its products, and of an update in the trainer's loop."""
-    learner = checked_task(config).learner(config, config.steps)
+    learner = checked_task(config)(config).learner(config.steps)
     state, step = jax.jit(learner.initial_state)(seed_of(config)), 0
     work = flops(lambda state: learner.update(state, 0), state)
 
@@ -73,10 +73,14 @@ def time_task(config: ConfigDict, workdir: Path) -> tuple[float, float, float]:
 
     # These are never the last updates, and none is followed by a validation or a checkpoint.
     config.steps = config.eval_every = config.checkpoint_every = 2**20
-    spread = loop.spread_for(learner)
+    spread = loop.spread_for(config, learner)
     with (
         contextlib.redirect_stderr(io.StringIO()),
-        open_journal(workdir, config, config.steps, learner) as (journal, _, _),
+        open_journal(workdir, config, config.steps, {"fingerprints": {}}, {}, learner) as (
+            journal,
+            _,
+            _,
+        ),
     ):
 
         def in_loop() -> Any:

@@ -1,4 +1,4 @@
-"""The error that the command line reports in one line."""
+"""The errors that the command line reports in one line."""
 
 import re
 
@@ -17,3 +17,7 @@ class UserError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(plain(message))
+
+
+class NonFiniteError(ArithmeticError):
+    """Training diverged. The checkpoints from before that are kept."""

@@ -12,8 +12,8 @@ from samu_jax.comparison import variants
 from samu_jax.comparison.runs import Run
 from samu_jax.comparison.variants import Settings
 from samu_jax.errors import UserError
-from samu_jax.training.config import refuse_unused, settings_of
-from samu_jax.training.learner import cell_spec, unused_by_cell
+from samu_jax.training.config import OPTIONS, cell_spec, changed, settings_of, unused_by_cell
+from samu_jax.training.config_files import refuse_unused
 from samu_jax.training.run_folder import RunFolder, read_json, write_json
 from samu_jax.training.tasks import checked_task
 
@@ -31,7 +31,7 @@ class Grid:
         seeds: int,
         tune: Mapping[str, Sequence[Any]],
     ) -> None:
-        task = checked_task(config)
+        checked_task(config)
         if seeds < 2:
             raise UserError(f"--seeds is {seeds}, but an interval needs 2 or more")
         if not cells or len(set(cells)) < len(cells):
@@ -41,18 +41,21 @@ class Grid:
         if RunFolder(path).holds_run:
             raise UserError(f"{path} holds a single run: use another --workdir")
         # One of PPO's runs would otherwise train several seeds, and share them with the next.
-        self._config = variants.changed(config, {"seeds": 1} if "seeds" in config else {})
+        self._config = changed(config, {"seeds": 1} if "seeds" in config else {})
         self._cells = {cell: variants.cell_settings(config, cell) for cell in cells}
         self.path, self.seeds = path, range(config.seed, config.seed + seeds)
-        self.candidates = variants.candidates(config, tune)
-        self.tuned_cells = cells if len(self.candidates) > 1 else []
+        self.candidates = variants.candidates(config, self._cells, tune)
+        self.tuned_cells = [cell for cell in cells if len(self.candidates[cell]) > 1]
         for cell, settings in self._cells.items():
             if both := settings.keys() & tune.keys():
                 raise UserError(f"{min(both)} is both tuned and set by the cell {cell!r}")
 
-        runs = [self.trial(cell, c) for cell in self.tuned_cells for c in self.candidates]
+        runs = [self.trial(cell, c) for cell in self.tuned_cells for c in self.candidates[cell]]
         runs += [
-            self.run(cell, c, s) for cell in cells for c in self.candidates for s in self.seeds
+            self.run(cell, c, s)
+            for cell in cells
+            for c in self.candidates[cell]
+            for s in self.seeds
         ]
         for run in runs:
             checked_task(run.config)
@@ -60,24 +63,31 @@ class Grid:
                 cell_spec(run.config)
             except UserError as error:
                 raise UserError(f"--cells has {run.config.model.cell}, but {error}") from error
-        first = runs[0].learner()
-        first.close()
-        self.summary = first.summary()
+        self._shared_file = path / "comparison.json"
+        first = checked_task(config)(runs[0].config, *self._records(runs[0]))
+        first.learner(config.steps).close()
+        self.summary, self.score = first.summary(), first.score
+        self.sign = 1 if first.higher_is_better else -1
         by_cell = [unused_by_cell(run.config) for run in runs]
         unused = {k: "none of the cells has it" for k in by_cell[0] if all(k in x for x in by_cell)}
-        for tuned in () if (path / "comparison.json").exists() else self.candidates:
-            changed = variants.changed(config, tuned)
-            refuse_unused(changed, task.defaults(), unused | first.unused_settings())
+        for tuned in () if self._shared_file.exists() else self.candidates[cells[0]]:
+            refuse_unused(changed(config, tuned), unused | first.unused_settings())
         if "test" not in first.splits:
             raise UserError("a comparison needs test data: set data.test or data.test_fraction")
         if self.tuned_cells and "validation" not in first.splits:
             raise UserError("tuning needs validation data: raise config.data.validation_fraction")
         # A file may move; its contents are compared.
-        self._shared = settings_of(self._config) | first.metadata()["fingerprints"]
-        self._shared_file = path / "comparison.json"
+        self._shared = settings_of(self._config) | first.fingerprints()
         self._check_same_config()
         for run in runs:
             RunFolder(run.path).horizon_for(run.config)
+
+    def _records(self, run: Run) -> tuple[Any, Any]:
+        """Another config is refused below, for the comparison as a whole."""
+        folder, parent = RunFolder(run.path), run.config.init_from
+        if folder.holds_run:
+            return folder.record(), None
+        return None, RunFolder(parent).record() if parent else None
 
     def claim(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -92,7 +102,11 @@ class Grid:
             )
 
     def run(self, cell: str, tuned: Settings, seed: int) -> Run:
-        config = variants.changed(self._config, self._cells[cell] | tuned | {"seed": seed})
+        config = changed(self._config, self._cells[cell] | tuned | {"seed": seed})
+        for key in variants.foreign_options(
+            config.model.cell, settings_of(self._config), self._cells
+        ):
+            del config.model.cell_options[key.removeprefix(OPTIONS)]
         parts = cell.replace(":", "-"), variants.label(tuned).replace(" ", "-"), f"seed-{seed}"
         return Run(config, self.path.joinpath(*(quote(part, safe="=") for part in parts)))
 
@@ -100,5 +114,5 @@ class Grid:
         """On a seed that scores nothing, or the choice would pick that seed's luck as well."""
         return self.run(cell, tuned, (self.seeds.start - 1) % 2**32)
 
-    def tuned_settings(self, run: Run) -> Settings:
-        return {key: run.config[key] for key in self.candidates[0]}
+    def tuned_settings(self, cell: str, run: Run) -> Settings:
+        return {key: run.config[key] for key in self.candidates[cell][0]}

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from samu_jax.comparison.records import SIGNS
+from samu_jax.comparison.records import Record
 from samu_jax.comparison.statistics import Interval, Summary
 
 _COLORS = {
@@ -33,8 +33,8 @@ def shown(interval: Interval, decimals: int = 3, sign: str = "") -> str:
     return f"{interval.mean:{sign}z.{decimals}f} ± {interval.margin:.{decimals}f}"
 
 
-def score_title(score: str) -> str:
-    direction = "higher" if SIGNS[score] > 0 else "lower"
+def score_title(run: Record) -> str:
+    score, direction = run.score, "higher" if run.sign > 0 else "lower"
     return f"Test {score.replace('_', ' ').replace('rmse', 'RMSE')} ({direction} is better)"
 
 
@@ -48,7 +48,7 @@ def table(summaries: Sequence[Summary]) -> str:
         difference = shown(summary.difference, decimals, "+") if run.cell != first.cell else ""
         return {
             "Cell": f"`{run.cell}`",
-            score_title(run.score): shown(summary.score, decimals),
+            score_title(run): shown(summary.score, decimals),
             f"Minus `{first.cell}`": difference,
             "Verdict": f"{lost} diverged" if lost else summary.verdict,
             **({"Tuned": run.tuned} if run.tuned else {}),
@@ -96,6 +96,6 @@ def _draw(axes: Axes, summaries: Sequence[Summary]) -> None:
         axes.plot(scores, [place] * len(scores), "|", color=color, alpha=0.5)
     axes.axvline(summaries[0].score.mean, color="C0", linewidth=0.8, alpha=0.5)
     axes.set_yticks(range(len(summaries)), [summary.cell for summary in summaries])
-    axes.set(xlabel=score_title(summaries[0].runs[0].score), ylim=(len(summaries) - 0.5, -0.5))
+    axes.set(xlabel=score_title(summaries[0].runs[0]), ylim=(len(summaries) - 0.5, -0.5))
     axes.locator_params(axis="x", nbins=5)
     axes.grid(axis="x", alpha=0.3)

@@ -10,9 +10,6 @@ from typing import NamedTuple
 from samu_jax.errors import UserError
 from samu_jax.paths import user_path
 
-# Each score that a run can report, and the sign of an improvement
-SIGNS = {"accuracy": 1, "return": 1, "bits_per_byte": -1, "rmse": -1}
-
 
 class Record(NamedTuple):
     """The scores of a run that diverged are NaN, and so is the test score of a trial."""
@@ -21,12 +18,13 @@ class Record(NamedTuple):
     tuned: str  # The values of the tuned settings
     purpose: str  # "tuning" for a trial of those values, or "score"
     seed: int
-    score: str  # A key of SIGNS
+    score: str  # Its name, such as "accuracy"
     validation: float
     test: float
     parameters: int
     state_bytes: int
     seconds: float  # Of training, less compilation, validation and checkpoints
+    sign: int = 1  # Of an improvement in the score
 
 
 def to_csv(rows: Iterable[tuple], fields: Iterable[str] = Record._fields) -> bytes:
@@ -41,6 +39,8 @@ def to_csv(rows: Iterable[tuple], fields: Iterable[str] = Record._fields) -> byt
 
 
 def from_row(row: dict[str, str]) -> Record:
+    # A file from a release whose only tasks were its own has no column of signs.
+    row = {"sign": "1" if row["score"] in ("accuracy", "return") else "-1"} | row
     kinds = Record.__annotations__.items()
     return Record(
         *(kind(row[name] or "nan" if kind is float else row[name]) for name, kind in kinds)

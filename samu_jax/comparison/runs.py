@@ -11,17 +11,16 @@ from typing import NamedTuple
 import jax
 from ml_collections import ConfigDict
 
-from samu_jax.comparison.records import SIGNS
-from samu_jax.training import NonFiniteError, loop
-from samu_jax.training.learner import Learner, parameter_count, seed_of
+from samu_jax.errors import NonFiniteError, UserError
+from samu_jax.training import loop
 from samu_jax.training.run_folder import RunFolder, write_atomically
+from samu_jax.training.task import Learner, Task, parameter_count, seed_of
 from samu_jax.training.tasks import checked_task
 
 _TIMED_UPDATES, _TIMED_SECONDS = 5, 2.0  # At least this many, and for this long
 
 
 class Scores(NamedTuple):
-    name: str = ""
     validation: float = math.nan
     validation_loss: float = math.nan
     test: float = math.nan
@@ -54,28 +53,30 @@ class Run(NamedTuple):
             write_atomically(self.divergence, f"{error}\n".encode())
         jax.clear_caches()  # They hold on to every learner, and its data.
 
-    def scores(self) -> Scores:
+    def scores(self, name: str) -> Scores | None:
+        """None if the run diverged."""
         folder = RunFolder(self.path)
         if (result := folder.result()) is None:
-            return Scores()
-        found = folder.rows()[-1] | {k.replace("mean_", "test_"): v for k, v in result.items()}
-        name = next(name for name in SIGNS if f"test_{name}" in found)
+            return None
+        last = folder.rows()[-1:] or [{}]
+        found = {"test_return": result.get("mean_return"), **last[0], **result}
+        if f"test_{name}" not in result and name != "return":
+            raise UserError(f"the task's score is {name!r}, which its scores() doesn't return")
         keys = f"validation_{name}", "validation_loss", f"test_{name}"
-        return Scores(name, *(found.get(key, math.nan) for key in keys))
+        return Scores(*(found.get(key, math.nan) for key in keys))
 
     def cost(self) -> Cost:
         """The time is that of a median update, times the number of updates."""
-        with contextlib.closing(self.learner()) as task:
+        with contextlib.closing(self.task().learner(self.config.steps)) as task:
             return self._cost_of(task)
 
-    def learner(self) -> Learner:
-        folder = RunFolder(self.path)
-        stored = folder.record() if folder.holds_run else None
-        return checked_task(self.config).learner(self.config, self.config.steps, stored)
+    def task(self) -> Task:
+        _, stored, parent = loop.records_for(self.config, self.path)
+        return checked_task(self.config)(self.config, stored, parent)
 
     def _cost_of(self, task: Learner) -> Cost:
         config = self.config
-        spread = loop.spread_for(task)
+        spread = loop.spread_for(config, task)
         state = spread.everywhere(jax.jit(task.initial_state)(seed_of(config)))
         seconds = []
         for step in range(config.steps + 1):  # The first one compiles.

@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 
 from samu_jax.comparison import presentation, variants
 from samu_jax.comparison.grid import Grid
-from samu_jax.comparison.records import SIGNS, Record, to_csv
-from samu_jax.comparison.runs import Run
+from samu_jax.comparison.records import Record, to_csv
+from samu_jax.comparison.runs import Run, Scores
 from samu_jax.comparison.statistics import Summary, summarize
 from samu_jax.comparison.workers import open_workers
 from samu_jax.errors import UserError, plain
@@ -49,25 +49,31 @@ def compare(
     with open_workers(jobs) as each:
         grid.claim()
         show_data(grid.summary)
-        trials = {cell: [grid.trial(cell, c) for c in grid.candidates] for cell in grid.tuned_cells}
-        _finish(each, "Trial", [run for runs in trials.values() for run in runs])
-        chosen = {cell: grid.candidates[_best(trials.get(cell, []))] for cell in cells}
+        trials = {
+            cell: [grid.trial(cell, c) for c in grid.candidates[cell]] for cell in grid.tuned_cells
+        }
+        _finish(each, grid, "Trial", [run for runs in trials.values() for run in runs])
+        chosen = {cell: grid.candidates[cell][_best(grid, trials.get(cell, []))] for cell in cells}
         scored = {cell: [grid.run(cell, chosen[cell], s) for s in grid.seeds] for cell in cells}
-        _finish(each, "Run", [run for runs in zip(*scored.values(), strict=True) for run in runs])
+        _finish(
+            each, grid, "Run", [run for runs in zip(*scored.values(), strict=True) for run in runs]
+        )
         print("Timing each cell alone.", file=sys.stderr)
         costs = {cell: next(each(Run.cost, runs[:1])) for cell, runs in scored.items()}
 
-    names = {run.scores().name for runs in scored.values() for run in runs} - {""}
-    if not names:
+    if not any(run.scores(grid.score) for runs in scored.values() for run in runs):
         raise UserError(f"every run diverged; {scored[cells[0]][0].divergence} says where")
-    name, records = names.pop(), []
+    records = []
     for cell in cells:
         entries = [(run, "tuning") for run in trials.get(cell, [])]
         for run, purpose in entries + [(run, "score") for run in scored[cell]]:
-            scores, tuned = run.scores(), variants.label(grid.tuned_settings(run))
+            scores = run.scores(grid.score) or Scores()
+            tuned = variants.label(grid.tuned_settings(cell, run))
             test = scores.test if purpose == "score" else math.nan
-            identity = cell, tuned, purpose, run.config.seed, name
-            records.append(Record(*identity, scores.validation, test, *costs[cell]))
+            identity = cell, tuned, purpose, run.config.seed, grid.score
+            records.append(
+                Record(*identity, scores.validation, test, *costs[cell])._replace(sign=grid.sign)
+            )
     summaries = summarize(records)
     write_atomically(grid.path / "comparison.csv", to_csv(records))
     write_atomically(grid.path / "comparison.md", presentation.table(summaries).encode())
@@ -75,25 +81,26 @@ def compare(
     return summaries
 
 
-def _finish(each: Callable[..., Any], kind: str, runs: list[Run]) -> None:
+def _finish(each: Callable[..., Any], grid: Grid, kind: str, runs: list[Run]) -> None:
     pending = [run for run in runs if not run.is_over]
     done, endings = len(runs) - len(pending), each(Run.finish, pending)
     if pending:
         print(f"{kind}s to train: {len(pending)} of {len(runs)}.", file=sys.stderr)
     for number, (run, _) in enumerate(zip(pending, endings, strict=True), done + 1):
-        name, validation, *_ = run.scores()
-        outcome = f"validation {name} {validation:.4g}" if name else "diverged"
-        outcome = "done" if name and math.isnan(validation) else outcome
+        outcome = "diverged"
+        if scores := run.scores(grid.score):
+            is_validated = not math.isnan(scores.validation)
+            outcome = f"validation {grid.score} {scores.validation:.4g}" if is_validated else "done"
         print(f"{kind} {number}/{len(runs)}  {plain(run.path)}  {outcome}", file=sys.stderr)
 
 
-def _best(trials: list[Run]) -> int:
+def _best(grid: Grid, trials: list[Run]) -> int:
     """By the validation score, then by the validation loss, then the first."""
 
     def rank(index: int) -> tuple[float, float]:
-        name, validation, loss, _ = trials[index].scores()
-        return (
-            (-SIGNS[name] * validation, 0 if math.isnan(loss) else loss) if name else (math.inf, 0)
-        )
+        if not (scores := trials[index].scores(grid.score)):
+            return math.inf, 0
+        loss = scores.validation_loss
+        return -grid.sign * scores.validation, 0 if math.isnan(loss) else loss
 
     return min(range(len(trials)), key=rank, default=0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from samu_jax.comparison.records import SIGNS, Record
+from samu_jax.comparison.records import Record
 
 
 class Interval(NamedTuple):
@@ -63,7 +63,7 @@ def summarize(records: Sequence[Record], baseline: str | None = None) -> list[Su
         elif math.isinf(difference.margin) or any(map(math.isnan, reference.values())):
             verdict = "unknown"
         elif abs(difference.mean) > difference.margin:
-            verdict = "better" if difference.mean * SIGNS[runs[0].score] > 0 else "worse"
+            verdict = "better" if difference.mean * runs[0].sign > 0 else "worse"
         else:
             verdict = "tie"
         return Summary(runs, Interval.of(run.test for run in runs), difference, verdict)

@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import pickle
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +19,7 @@ from samu_jax.models import CELLS
 from samu_jax.training import process
 
 _CACHE_OPTIONS = "jax_compilation_cache_dir", *process.CACHE_OPTIONS
+_SECONDS_TO_CLOSE = 2
 
 
 @contextlib.contextmanager
@@ -54,7 +56,7 @@ def open_workers(count: int) -> Iterator[Callable[..., Iterator[Any]]]:
             raise UserError("a job was killed, perhaps for memory; try fewer --jobs") from None
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
-                worker.kill()  # A run can be killed at any moment, and resumes.
+                worker.terminate()  # A run can be stopped at any moment, and resumes.
             raise
 
 
@@ -64,7 +66,14 @@ def _start(shares: SimpleQueue, options: dict[str, Any], cells: bytes) -> None:
     for name, value in options.items():
         jax.config.update(name, value)
     CELLS.update(pickle.loads(cells))  # With those that the user has added
+    signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _stop(*_: object) -> None:
+    """Unwinds the run, which closes its simulators, and takes no further job."""
+    threading.Timer(_SECONDS_TO_CLOSE, os._exit, [1]).start()
+    raise KeyboardInterrupt
 
 
 def _end_with_parent() -> None:

@@ -60,6 +60,7 @@ class Encoding:
     per_step: bool = False
     target_names: list[str] | None = None
     vocabulary: int = 0  # Unless it is 0, the channels are token ids, and stay as they are.
+    longest_at_first: int = 0  # In fine-tuning: `longest` in the first run, which set the stride
 
     @classmethod
     def fit(cls, train: SeriesSet, differences: bool = False, vocabulary: int = 0) -> "Encoding":
@@ -124,12 +125,42 @@ class Encoding:
         known = {name: getattr(self, name) for name in shared}
         return Expectation(length or None, labelled, presumed_labelled=presumed_labelled, **known)
 
-    def encode(self, data: SeriesSet) -> Encoded:
-        """Raises a UserError if the data is not of the training data's kind."""
+    def inheriting(self, parent: "Encoding") -> "Encoding":
+        """For a model that starts from the parent's weights, and so needs its normalisation."""
+        ours, theirs = (x._inputs_in_words() for x in (self, parent))
+        names = [list(map(str.casefold, x.channel_names or ())) for x in (self, parent)]
+        if ours == theirs and set(names[0]) & set(names[1]) and names[0] != names[1]:
+            ours, theirs = map(", ".join, names)
+        if ours != theirs:
+            raise UserError(
+                f"config.init_from: encoder/kernel is for {theirs}, but here for {ours}"
+            )
+        kept = ["mean", "scale", "flagged_channels", "difference_scale"]
+        kept += ["labels", "target_mean", "target_scale"] * self.has_outputs_of(parent)
+        longest = parent.longest_at_first or parent.longest
+        return dataclasses.replace(
+            self, longest_at_first=longest, **{k: getattr(parent, k) for k in kept}
+        )
+
+    def has_outputs_of(self, other: "Encoding") -> bool:
+        ours, theirs = ((set(x.labels or ()), x.target_names, x.per_step) for x in (self, other))
+        return ours == theirs
+
+    def _inputs_in_words(self) -> str:
+        extras = {
+            "times": self.has_times,
+            "differences": self.difference_scale,
+            "token ids": self.vocabulary,
+        }
+        return f"{self.channels} channel(s)" + "".join(f" with {x}" for x in extras if extras[x])
+
+    def encode(self, data: SeriesSet, length: int = 0) -> Encoded:
+        """Pads to `length` at least. Raises a UserError if the data is of another kind."""
         self._check_kind(data)
         lengths = np.array([len(series.values) for series in data.series], np.int32)
-        check_size(data.source, len(lengths), int(lengths.max()), self.features)
-        inputs = np.zeros((len(lengths), lengths.max(), self.features), np.float32)
+        size = len(lengths), max(length, int(lengths.max())), self.features
+        check_size(data.source, *size)
+        inputs = np.zeros(size, np.float32)
         shape = inputs.shape[: 1 + self.per_step] + (() if self.labels else (self.outputs,))
         targets = (
             np.full(shape, -1, np.int32) if self.labels else np.full(shape, np.nan, np.float32)
@@ -154,7 +185,10 @@ class Encoding:
         return Encoded(inputs, lengths, targets)
 
     def in_own_units(self, standardised: Any) -> Any:
-        return standardised * np.array(self.target_scale) + np.array(self.target_mean)
+        scale, mean = (
+            np.array(x, ndmin=standardised.ndim) for x in (self.target_scale, self.target_mean)
+        )
+        return standardised * scale + mean
 
     def _check_kind(self, data: SeriesSet) -> None:
         def describe(kind: "SeriesSet | Encoding") -> str:

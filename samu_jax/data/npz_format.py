@@ -74,7 +74,11 @@ def _targets(source: str, y: np.ndarray | None, x: np.ndarray, layout: Layout) -
         return list(y.reshape(*x.shape[:2], -1)), True
     if y.size == len(x):
         return list(map(str, y.ravel().tolist())), False
-    if np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all() and layout.target == "auto":
+    if (
+        np.isin(y, (0, 1)).all()
+        and (np.count_nonzero(y, axis=1) == 1).all()
+        and layout.target == "auto"
+    ):
         raise UserError(f"{source}: y looks one-hot; save y.argmax(1), or set config.data.target")
     return list(y), False
 

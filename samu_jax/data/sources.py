@@ -1,6 +1,7 @@
 """Finds the file that a config names, and reads it by its extension."""
 
 import contextlib
+import math
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,8 +48,9 @@ def kind_of(source: str) -> str:
 
 
 def _text(source: str, path: Path) -> str:
-    # Among all encodings, a file of numbers has too few letters to tell the right one.
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+    # The first that fits. A file of numbers has too few letters for the library's ranking.
+    matches = charset_normalizer.from_path(path, threshold=math.inf, cp_isolation=_ENCODINGS)
+    match = min(matches, key=lambda x: _ENCODINGS.index(x.encoding), default=None)
     if match is None or "\0" in (text := str(match)):
         raise UserError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     # An accent may be stored apart from its letter.

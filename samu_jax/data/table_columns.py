@@ -13,6 +13,8 @@ from samu_jax.errors import UserError
 _ROLES = "time", "series", "label", "group"
 _USUAL_NAMES = {"series": ("series", "series_id", "id"), "label": ("label", "class", "target")}
 _NAMELESS = re.compile(r"|unnamed: \d+(\.\d+)?|index|level_0|\.\.\.\d+")  # From pandas and R
+_R_NAMELESS = re.compile(r"X(\.\d+)?")  # Or else a real channel
+_NAMES_OF_IDS = re.compile(r"subject|participant|patient|user|session|trial|.*(_|\b)(id|no|nr)")
 _ENOUGH_ROWS = 10  # With fewer, a column may count them by chance.
 
 
@@ -60,9 +62,13 @@ def columns_of(table: Table, layout: Layout, expected: Expectation | None) -> Co
         given |= {f"label {index}": name for index, name in enumerate(several)}
         if 0 < len({*map(str.casefold, several)} & {*names}) < len(several):
             raise UserError(f"{source} lacks some of config.data.label_column; it has {listed}")
+    # A column's usual name gives it no role if it has been given another.
+    spoken_for = set().union(*matches(layout.ignore_columns, names).values())
+    spoken_for = set(map(str.casefold, expected.ignored)) if expected else spoken_for
+    spoken_for |= set() if layout.time_column else {layout.group_column.casefold()}
     roles: dict[str, int] = {}
     for role, name in given.items():
-        wanted = [name.casefold()] if name else _USUAL_NAMES.get(role, ())
+        wanted = [name.casefold()] if name else set(_USUAL_NAMES.get(role, ())) - spoken_for
         found = [names.index(x) for x in wanted if x in names]
         is_needed = given["time"] and role in ("time", "series")
         is_needed = is_needed or (not expected and (name or role == "label"))
@@ -98,20 +104,41 @@ def _is_labelled(table: Table, expected: Expectation) -> bool:
     )
 
 
-def numbers_rows(source: str, columns: Columns, index: int, values: np.ndarray) -> bool:
-    """Whether this column of `values` does. In a sorted file, that gives the class away."""
+def numbers_rows(
+    source: str, columns: Columns, index: int, values: np.ndarray, ids: np.ndarray | None
+) -> bool:
+    """Whether this column of `values` does. In a sorted file, that gives the class away.
+
+    It asks about one that may number the rows, or the series that `ids` give for a long table.
+    """
     column, name = values[:, index], columns.names[columns.values[index]]
-    if (column % 1 != 0).any() or len(set(column)) < len(column) or len(columns.values) == 1:
+    if (column % 1 != 0).any() or len(columns.values) == 1:
         return False
+    count, kinds = len(column), len(set(column))
+    is_sorted = abs(np.sign(np.diff(column)).sum()) == count - 1
+    is_dense = np.ptp(column) < 20 * count
     is_leading = all(columns.values[index] < i for i in columns.roles.values())
-    if is_leading and re.fullmatch(r"X(\.\d+)?", name):  # R's name for a nameless column
+    if kinds == count and is_leading and (is_sorted or is_dense) and _R_NAMELESS.fullmatch(name):
         return True
-    is_long, is_enough = "time" in columns.roles, len(column) >= _ENOUGH_ROWS
-    if is_enough and column.min() in (0, 1) and np.ptp(column) == len(column) - 1:
-        return is_long or not re.search(r"\d", name) or bool((values % 1 > 0).any())
-    if is_enough and is_long and (is_leading or (np.diff(column) > 0).all()):
+    if kinds < count:
+        series = 0 if ids is None else len(set(ids))
+        is_id = series >= _ENOUGH_ROWS and (
+            kinds == series or _NAMES_OF_IDS.fullmatch(name.lower())
+        )
+        is_doubtful = is_id and len(set(zip(ids, column, strict=True))) == series  # type: ignore[arg-type]
+    elif count < _ENOUGH_ROWS:
+        return False
+    elif ids is None:  # Among steps, it must be unlike the others.
+        others = np.delete(values[:, :20], min(index, 19), axis=1)
+        are_sorted = abs(np.sign(np.diff(others, axis=0)).sum(axis=0)) == count - 1
+        is_doubtful = (others % 1 > 0).any(axis=0).all() or (is_sorted and not are_sorted.any())
+    else:
+        is_doubtful = is_sorted or is_dense or is_leading
+    if is_doubtful and kinds == count and column.min() in (0, 1) and np.ptp(column) == count - 1:
+        return True
+    if is_doubtful:
         raise UserError(
-            f"{source}: the column {name!r} may number the rows; name it in "
-            "config.data.ignore_columns, or list the channels in config.data.channel_columns"
+            f"{source}: the column {name!r} may number the rows or the series; name it in "
+            "config.data.ignore_columns or group_column, or list the values in channel_columns"
         )
     return False

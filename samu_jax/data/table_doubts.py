@@ -26,6 +26,14 @@ def check_labels_are_first(data: SeriesSet) -> None:
     _check_last_column(data)
 
 
+def check_labels_are_no_index(data: SeriesSet) -> None:
+    labels = [str(series.target) for series in data.series]
+    if len(labels) > 2 and labels in [[str(i + x) for i in range(len(labels))] for x in (0, 1)]:
+        raise UserError(
+            f"{data.source}: the labels count the rows; if they are right, pass --labelled"
+        )
+
+
 def _check_first_row(data: SeriesSet) -> None:
     """A header of numbers, such as wavelengths, looks like the only series of its class."""
     first, *rest = data.series

@@ -39,16 +39,17 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
         times, time_format = read_times(texts.get("time"), mark, layout.time_format, expected)
     except CellError as error:
         searched = columns.values + _numeric_roles(columns)
-        row, place = np.argwhere(table.texts(searched) == error.text)[0]
+        row, place = np.argwhere(table.texts(searched) == error.text)[0].tolist()
         where = f"line {lines[row]}, column {columns.names[searched[place]]!r}"
         raise UserError(f"{source}, {where}: {error}") from None
 
     known = expected.value_names if expected else set()
     is_settled = layout.channel_columns or (expected and expected.length == len(columns.values))
+    ids = None if times is None else texts["series"]
     places = {
         name: index
         for index, name in enumerate(columns.names[i].casefold() for i in columns.values)
-        if name in known or is_settled or not numbers_rows(source, columns, index, values)
+        if name in known or is_settled or not numbers_rows(source, columns, index, values, ids)
     }
     used = {*columns.roles.values(), *(columns.values[index] for index in places.values())}
     ignored = [name or f"column {i + 1}" for i, name in enumerate(columns.names) if i not in used]
@@ -72,6 +73,8 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
     is_presumed = expected.step_names if expected else not layout.label_column
     if not table.header and "label" in texts and is_presumed:
         table_doubts.check_labels_are_first(data)
+    if not table.header and "label" in texts and expected and expected.labelled is None:
+        table_doubts.check_labels_are_no_index(data)
     return with_targets(data, layout, expected)
 
 
@@ -113,6 +116,7 @@ def _series_of_steps(
     data: SeriesSet, texts: dict, times: np.ndarray, values: np.ndarray
 ) -> Iterator[Series]:
     source, lines = data.source, texts["line"]
+    is_clock = data.time_format.startswith(("%H", "%I"))
     for rows in pd.Series(lines).groupby(pd.factorize(texts["series"])[0]).indices.values():
         line, order = int(lines[rows[0]]), rows[np.argsort(times[rows], kind="stable")]
         name, group, label = _identity(source, texts, rows, data.per_step)
@@ -121,7 +125,7 @@ def _series_of_steps(
         if not (gaps := np.diff(times[order])).all():
             first, second = lines[order[gaps.argmin() :][:2]]
             raise UserError(f"{source}, line {second}: {quote(name)} had this time on line {first}")
-        if data.time_format.startswith(("%H", "%I")) and (gaps > 12 * 3600).any():
+        if is_clock and (gaps > 12 * 3600).any() and (order != rows).any():
             raise UserError(f"{source}, line {line}: {quote(name)} may cross midnight; add dates")
         stamps = texts["time"][order] if data.per_step else None
         if data.per_step and (labels := [texts[x][order] for x in texts if x.startswith("label")]):

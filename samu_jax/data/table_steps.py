@@ -10,12 +10,17 @@ import numpy as np
 from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import SeriesSet
 from samu_jax.data.table_columns import matches
+from samu_jax.data.table_rows import is_monotonic
 from samu_jax.errors import UserError
 
 _NAMES_OF_TIME = {"time", "t", "timestamp", "date", "datetime", "step"}
-_MONTHS = "|".join(name.lower() for name in [*calendar.month_name, *calendar.month_abbr] if name)
-_NUMBER = re.compile(rf"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?|(?<![a-z])(?:{_MONTHS})(?![a-z])")
-_COUNTED = re.compile(r"(|\D*[^\d.,-])(\d+)")  # A stem and a count; not a fraction, nor a lag
+_MONTHS = {
+    x[i].lower(): i for x in (calendar.month_name, calendar.month_abbr) for i in range(1, 13)
+}
+_NUMBER = re.compile(
+    rf"[+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?|(?<![a-z])(?:{'|'.join(_MONTHS)})(?![a-z])"
+)
+_COUNTED = re.compile(r"(|\D*[^\d.,-])\d+")  # A stem and a count; not a fraction, nor a lag
 _STRAY = (
     "doesn't look like a time step; name it in config.data.ignore_columns, series_column or "
     "group_column, or list the steps in config.data.channel_columns"
@@ -39,7 +44,8 @@ def arrange_steps(
         found = found or (_by_family(source, names) if has_header else {"": names})
         order = np.array(list(zip(*found.values(), strict=False)), str)
     steps = order.ravel().tolist()
-    if expected and set(names) & set(known):  # It may only stop where a training series did.
+    if expected and known and (set(names) & set(known) or not _NUMBER.search(names[0])):
+        # It may only stop where a training series did.
         needed = known[: max(len(names), expected.shortest * expected.channels)]
         if lacking := sorted(set(needed) - set(names), key=known.index):
             raise UserError(f"{source} lacks the training file's column {lacking[0]!r}")
@@ -68,9 +74,7 @@ def _by_family(source: str, names: list[str]) -> dict[str, list[str]]:
     main = max(found, key=lambda family: len(found[family]))
     if strays := [found[family][0] for family in found if numbers[family] != numbers[main]]:
         raise UserError(f"{source}: the column {strays[0]!r} {_STRAY}")
-    varied = [n for n in map(len, map(set, zip(*numbers[main], strict=True))) if n > 1]
-    is_grid = len(varied) == 2 and varied[0] * varied[1] == len(found[main])
-    if is_grid and re.search("[a-z_]", main) and not re.search(r":|\d{4}", found[main][0]):
+    if re.search("[a-z_]", main) and ":" not in main and _is_grid(found[main]):
         raise UserError(
             f"{source}: the column {found[main][0]!r} may be of one channel or of several; give a "
             "pattern for each in config.data.channel_columns, such as 'ch1_*,ch2_*', or '*'"
@@ -78,8 +82,34 @@ def _by_family(source: str, names: list[str]) -> dict[str, list[str]]:
     return found
 
 
+def _is_grid(names: list[str]) -> bool:
+    """Whether two numbers vary freely, other than a year and its parts, or a number's digits."""
+    parts = [
+        part
+        for part in map(set, zip(*map(re.compile(r"\d+").findall, names), strict=False))
+        if len(part) > 1
+    ]
+    if len(parts) != 2 or len(parts[0]) * len(parts[1]) != len(names):
+        return False
+    is_one_number = len(_NUMBER.findall(names[0])) == 1 and is_monotonic(
+        x[0] for x in map(_numbers, names)
+    )
+    return not is_one_number and not re.fullmatch(r"(19|20)\d\d", min(parts[0]))
+
+
+def _numbers(name: str) -> list[float]:
+    return [_MONTHS.get(text) or float(text.replace(",", ".")) for text in _NUMBER.findall(name)]
+
+
 def _in_order(names: list[str]) -> list[str]:
-    counts = {name: match for name in names if (match := _COUNTED.fullmatch(name))}
-    if len(counts) == len(names) and len({match[1] for match in counts.values()}) == 1:
-        return sorted(names, key=lambda name: int(counts[name][2]))
+    """By number if they count the steps, or are in the alphabet's order, as from a pivot."""
+    is_one_family = len({_NUMBER.sub("*", name) for name in names}) == 1
+    varying = sum(len(set(x)) > 1 for x in zip(*map(_numbers, names), strict=False))
+    if (
+        is_one_family
+        and varying == 1
+        and (names == sorted(names) or all(map(_COUNTED.fullmatch, names)))
+    ):
+        ordered = sorted(names, key=_numbers)
+        return names if names == ordered[::-1] == sorted(names) else ordered  # As t-1, t-2, t-3
     return names

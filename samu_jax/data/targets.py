@@ -128,11 +128,12 @@ def as_numbers(texts: set[str], mark: str = ".") -> dict[str, float]:
 
 def may_be_measurements(values: set[float], may_be_codes: bool = True) -> bool:
     """As ages or counts are. The codes of many classes start from 0 or 1, and skip none."""
+    spacing = (max(values, default=0) - min(values, default=0)) / max(len(values), 1)
     if len(values) <= _FEW_CLASSES:
-        return False
+        return len(values) > 6 and spacing > 10
     are_whole = all(value.is_integer() for value in values)
     if len(values) <= _SOME_CLASSES:
-        return not are_whole or min(values) > 1
+        return not are_whole or min(values) > 1 or spacing > 3
     is_run = min(values) in (0, 1) and max(values) - min(values) == len(values) - 1
     return not (may_be_codes and are_whole and is_run)
 

@@ -9,11 +9,32 @@ from samu_jax.data import fields
 from samu_jax.data.layout import Expectation
 
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_IN_DIGITS = "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%Y/%m/%d", "%d/%b/%Y", "%d/%b/%y"
+_SHORT_COMPACT = "%y%m%d", "%H%M%S"  # Many a counter would fit these.
+_IN_DIGITS = (
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d/%m/%y",
+    "%m/%d/%y",
+    "%Y/%m/%d",
+    "%y/%m/%d",
+    "%d/%b/%Y",
+    "%d/%b/%y",
+)
 _DAYS = [day.replace("/", mark) for day in _IN_DIGITS for mark in "/.- "]
-_DAYS += ["%G-W%V-%u", "%b %d, %Y", "%B %d, %Y", "%d %B %Y", "%b %Y", "%B %Y", "%m/%Y", ""]
+_DAYS += [
+    "%G-W%V-%u",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%d %B %Y",
+    "%b %Y",
+    "%B %Y",
+    "%b-%y",
+    "%m/%Y",
+    "",
+]
 _CLOCKS = "", "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S %Z", "%I:%M %p", "%I:%M:%S %p"
 _FORMATS = [" ".join(pair).strip() for pair in itertools.product(_DAYS, _CLOCKS) if any(pair)]
+_FORMATS += ["%M:%S.%f"]
 
 
 def read_times(
@@ -24,17 +45,8 @@ def read_times(
         return None, "number"
     (codes, texts), earlier = pd.factorize(column), expected.time_format if expected else None
     cells = pd.Series(texts, dtype=object)
-    if given != "auto":
-        formats = [given]
-    elif fields.looks_like_number(texts[0]):
-        compact = _COMPACT.get(len(texts[0]))
-        is_dated = compact and earlier != "number" and cells.str.fullmatch(r"(19|20)\d+").all()
-        formats = [str(compact), "number"] if is_dated else ["number"]
-    elif not np.isnan(_seconds(cells[:1], "ISO8601", mark)[0]):
-        formats = ["ISO8601"]
-    else:
-        formats = [f for f in _FORMATS if not np.isnan(_seconds(cells[:1], f, mark)[0])]
-    readings = {f: _seconds(cells, f, mark) for f in formats or ["duration"]}
+    formats = _likely_formats(cells, mark, earlier) if given == "auto" else [given]
+    readings = {f: _seconds(cells, f, mark) for f in formats}
     whole = [f for f, seconds in readings.items() if not np.isnan(seconds).any()]
     if not whole:
         raise fields.CellError(
@@ -42,14 +54,33 @@ def read_times(
             "is not a time in a known format, or in that of the others; give one such as "
             "'%d.%m.%Y %H:%M' in config.data.time_format",
         )
-    chosen = earlier if earlier in whole else whole[0]
-    differs = readings[whole[0]] != readings[whole[-1]]
-    if differs.any() and chosen != earlier and "number" not in whole:
-        advice = f"set config.data.time_format to {whole[0]!r} or {whole[-1]!r}"
-        raise fields.CellError(
-            texts[differs.argmax()], f"may be day-first or month-first; {advice}"
-        )
+    # Times that are plain numbers, or durations, are what is left if they are no dates.
+    first, *others = [f for f in whole if f not in ("number", "duration")] or whole
+    chosen = earlier if earlier in whole else first
+    others = [f for f in others if (readings[f] != readings[first]).any()]
+    if first in _SHORT_COMPACT and given == "auto":
+        others.append("number")
+    if others and chosen != earlier:
+        doubt = "a date or a number" if "number" in others else "day-first or month-first"
+        advice = f"set config.data.time_format to {first!r} or {others[0]!r}"
+        place = (readings[others[0]] != readings[first]).argmax()
+        raise fields.CellError(texts[place], f"may be {doubt}; {advice}")
     return readings[chosen][codes], chosen
+
+
+def _likely_formats(cells: pd.Series, mark: str, earlier: str | None) -> list[str]:
+    def fits(time_format: str) -> bool:
+        return not np.isnan(_seconds(cells[:1], time_format, mark)[0])
+
+    if not fields.looks_like_number(cells[0]):
+        return ["ISO8601"] if fits("ISO8601") else [*filter(fits, _FORMATS), "duration"]
+    digits = len(cells[0].removesuffix(".0"))
+    if earlier == "number" or not cells.str.fullmatch(rf"\d{{{digits}}}(\.0)?").all():
+        return ["number"]
+    formats = [_COMPACT[digits]] if digits in _COMPACT and cells.str.match("19|20").all() else []
+    is_uneven = len(set(np.diff(np.sort(cells.astype(float))))) > 1
+    is_uneven &= not (formats and not np.isnan(_seconds(cells, formats[0], mark)).any())
+    return [*formats, *(_SHORT_COMPACT if digits == 6 and (is_uneven or earlier) else ()), "number"]
 
 
 def _seconds(cells: pd.Series, time_format: str, mark: str) -> np.ndarray:
@@ -60,6 +91,10 @@ def _seconds(cells: pd.Series, time_format: str, mark: str) -> np.ndarray:
         )
     if "," in "".join(cells):  # As the decimal mark of the seconds
         cells = cells.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    if time_format == "ISO8601" and "Q" in cells[0]:
+        cells = cells.str.replace(r"-?Q([1-4])", lambda x: f"-{3 * int(x[1]) - 2:02}", regex=True)
+    if time_format in (*_COMPACT.values(), *_SHORT_COMPACT):
+        cells = cells.str.removesuffix(".0")
     if time_format == "duration":
         elapsed = pd.to_timedelta(cells, errors="coerce")
     else:

@@ -109,6 +109,7 @@ class PureBatch:
         self._time_limit = time_limit or environment.time_limit
         self._like, observation = _settled_state(environment)
         self.observations = Observations(jax.tree.map(lambda x: Numbers(x.shape), observation))
+        self.observation_size = self.observations.size
 
     def start(self, keys: Array) -> Episodes:
         return _for_each(self._start)(jax.random.key_data(keys))

@@ -207,7 +207,15 @@ class GymnasiumBatch:
     def _act(self, index: Index, action: Any) -> Transition:
         is_discrete = isinstance(self._action_space, gymnasium.spaces.Discrete)
         action = int(action) if is_discrete else np.array(action)
-        observation, reward, terminated, truncated, info = self._simulators[index].step(action)
+        try:
+            observation, reward, terminated, truncated, info = self._simulators[index].step(action)
+        except ValueError as error:
+            if "values to unpack (expected 5" not in str(error):
+                raise  # The simulator's own fault, for which its traceback is of use
+            raise UserError(
+                f"{self.name} must return from step the observation, the reward, terminated, "
+                f"truncated and info: {error}"
+            ) from error
         try:
             reward = np.float32(float(np.asarray(reward).item()))
         except (TypeError, ValueError) as error:

@@ -1,15 +1,14 @@
 """Environments by name."""
 
-import importlib
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 
 from samu_jax.envs.base import Environment
 from samu_jax.envs.batch import Batch, PureBatch
 from samu_jax.envs.cards import CardGame, RepeatFirst, RepeatPrevious
 from samu_jax.envs.control import StatelessCartPole, StatelessPendulum
 from samu_jax.errors import UserError
+from samu_jax.outside import find_class, import_module
 
 DIFFICULTIES = "easy", "medium", "hard"
 
@@ -45,9 +44,11 @@ def make_batch(name: str, difficulty: str = "easy", time_limit: int | None = Non
     if level:
         raise UserError(f"only the built-in environments have a difficulty, and {name} is not one")
     if library:
-        adapter = _import(f"samu_jax.envs.{library}_adapter", f"install the extra [{library}]")
+        adapter = import_module(
+            f"samu_jax.envs.{library}_adapter", f"install the extra [{library}]"
+        )
         if module:
-            _import(module)
+            import_module(module)
         if library == "gymnasium":
             return adapter.GymnasiumBatch(identifier, time_limit)
         return adapter.gymnax_batch(identifier, time_limit)
@@ -80,19 +81,3 @@ def split_name(name: str) -> tuple[str, str, str]:
         library, rest = "", name
     module, _, identifier = rest.rpartition(":")
     return library, module, identifier
-
-
-def find_class(name: str, base: type, public_name: str) -> type:
-    """Imports `module:Class`, which must be a subclass of `base`."""
-    module, _, identifier = name.rpartition(":")
-    found = getattr(_import(module), identifier, None)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise UserError(f"{name} is not a subclass of {public_name}")
-    return found
-
-
-def _import(module: str, advice: str = "is it on PYTHONPATH?") -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UserError(f"{error}: {advice}") from error

@@ -1,4 +1,4 @@
-"""A model that maps a whole series to class logits or to a number."""
+"""A model that maps a whole series, or each of its steps, to class logits or to a number."""
 
 from typing import Any
 
@@ -50,6 +50,8 @@ class SeriesModel(nn.Module):
 
     Attributes:
         stride: The encoder is a convolution four strides wide; with 0, it is linear in each step.
+        vocabularies: For each of the first features, which are token ids, how many there are.
+        per_step: Gives outputs for each token, in place of pooling them.
     """
 
     spec: CellSpec
@@ -59,6 +61,8 @@ class SeriesModel(nn.Module):
     bidirectional: bool = False
     dropout: float = 0.0
     stride: int = 0
+    vocabularies: tuple[int, ...] = ()
+    per_step: bool = False
 
     @nn.nowrap
     def tokens(self, length: Any) -> Any:
@@ -76,7 +80,9 @@ class SeriesModel(nn.Module):
         inputs: Float[Array, "batch time features"],
         lengths: Int[Array, " batch"],
         train: bool = False,
-    ) -> Float[Array, "batch outputs"]:
+    ) -> Float[Array, "batch *time outputs"]:
+        if self.vocabularies:
+            inputs = self._embedded(inputs)
         if self.stride:
             inputs = _windows(inputs, lengths, self.stride)
         mask = jnp.arange(inputs.shape[1])[None] < self.tokens(lengths)[:, None]
@@ -87,8 +93,21 @@ class SeriesModel(nn.Module):
             )
             x = layer(x, mask, train)
         x, is_real = nn.LayerNorm(dtype=jnp.float32, name="norm")(x), mask[..., None]
+        if self.per_step:
+            return nn.Dense(self.outputs, name="head")(x)
         # By its place. `max` finds its gradient by comparing values, which XLA may have computed
         # twice with different rounding, and the gradient is then lost.
         peak = jnp.where(is_real, x, -jnp.inf).argmax(axis=1, keepdims=True)
         pooled = x.mean(axis=1, where=is_real), jnp.take_along_axis(x, peak, 1)[:, 0]
         return nn.Dense(self.outputs, name="head")(jnp.concatenate(pooled, axis=-1))
+
+    @nn.nowrap
+    def _embedded(self, inputs: Array) -> Array:
+        unit = nn.initializers.normal(1.0)
+        vectors = [
+            nn.Embed(size, self.width, embedding_init=unit, name=f"tokens_{i}")(
+                inputs[..., i].astype(int)
+            )
+            for i, size in enumerate(self.vocabularies)
+        ]
+        return jnp.concatenate([*vectors, inputs[..., len(vectors) :]], axis=-1)

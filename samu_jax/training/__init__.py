@@ -1,17 +1,27 @@
-"""Training and evaluation, as functions of a config and a run folder."""
+"""Training, evaluating and using a model, as functions of a config and a run folder."""
 
-from samu_jax.training.config import load_config
+from samu_jax.errors import NonFiniteError
+from samu_jax.training.config_files import load_config
 from samu_jax.training.evaluation import evaluate
-from samu_jax.training.loop import NonFiniteError, train
-from samu_jax.training.tasks.memory import memory_config
-from samu_jax.training.tasks.ppo import ppo_config
-from samu_jax.training.tasks.series import series_config
-from samu_jax.training.tasks.stream import stream_config
-from samu_jax.training.tasks.text import text_config
+from samu_jax.training.loop import train
+from samu_jax.training.saved_run import Run, load
+from samu_jax.training.settings import Setting
+from samu_jax.training.supervised import Supervised
+from samu_jax.training.tasks import PPO, Memory, Series, Stream, Text
+
+memory_config = Memory.default_config
+ppo_config = PPO.default_config
+series_config = Series.default_config
+stream_config = Stream.default_config
+text_config = Text.default_config
 
 __all__ = [
     "NonFiniteError",
+    "Run",
+    "Setting",
+    "Supervised",
     "evaluate",
+    "load",
     "load_config",
     "memory_config",
     "ppo_config",

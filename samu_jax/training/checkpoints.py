@@ -4,7 +4,7 @@ import contextlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from samu_jax.errors import UserError
-from samu_jax.training.learner import State
+from samu_jax.training.task import State
 
 _KEPT = 2
 _UNCHECKED, _DISCARDED = "unchecked", "discarded"
@@ -59,9 +59,16 @@ class Checkpoints:
         for old in self.steps()[:-_KEPT]:
             shutil.rmtree((self._folder / str(old)).rename(self._folder / _DISCARDED))
 
-    def restore(self, step: int, shapes: State) -> State:
-        """Returns those parts of the state that `shapes` has. An empty axis may have grown."""
+    def restore(self, step: int, shapes: State | None, parts: Collection[str] = ()) -> State:
+        """Returns those parts of the state that `shapes` has; or with none, `parts` as they are.
+
+        An empty axis may have grown.
+        """
         try:
+            if shapes is None:
+                with self._open() as folder:
+                    parts = [part for part in parts if (folder / str(step) / part).exists()]
+                    return ocp.load_checkpointables(folder / str(step), dict.fromkeys(parts))
             return jax.device_put(self._read(str(step), shapes))
         except UserError:
             raise
@@ -99,12 +106,14 @@ class Checkpoints:
             yield path
 
 
-def read_latest(folder: Path, shapes: State) -> tuple[int, State]:
+def read_latest(
+    folder: Path, shapes: State | None, parts: Collection[str] = ()
+) -> tuple[int, State]:
     """Returns the latest step and its state. It changes nothing, so a trainer may be at work."""
     checkpoints = Checkpoints(folder)
     if (step := checkpoints.latest_step()) is None:
         raise UserError(f"{folder} has no checkpoint yet")
-    return step, checkpoints.restore(step, shapes)
+    return step, checkpoints.restore(step, shapes, parts)
 
 
 def _storable(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the commands share: flags for a config's settings, help, and one-line errors."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict
 
-from samu_jax.errors import UserError, plain
-from samu_jax.training.config import load_config, settings_of, type_of
-from samu_jax.training.loop import NonFiniteError
+from samu_jax.errors import NonFiniteError, UserError, plain
+from samu_jax.training.config import OPTIONS, changed, option_value, settings_of, type_of
+from samu_jax.training.config_files import load_config
 from samu_jax.training.process import keep_freed_memory
+from samu_jax.training.tasks import find_task
 
 DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_bool,
@@ -27,7 +29,7 @@ def wants_help(argv: list[str]) -> bool:
 
 def parse(argv: list[str], values: flags.FlagValues, summary: str | None) -> None:
     if wants_help(argv):
-        lines = (f"  --{name}={values[name].default}  {values[name].help}" for name in values)
+        lines = (f"  --{name}={values[name].default}\n      {values[name].help}" for name in values)
         print(summary, "", *lines, sep="\n")
         sys.exit(0)
     try:
@@ -44,15 +46,26 @@ def parse_with_config(argv: list[str], values: flags.FlagValues, summary: str | 
         "config", "vowels", "A config file, or a shipped one's name.", flag_values=values
     )
     values(argv, known_only=True)  # The config decides which other flags there are.
+    # These decide it too. A NUL can't be in an argument, so it keeps them apart.
+    given = dict(re.findall(r"\0--?config\.([\w.]+)[=\0]([^\0]*)", "\0".join(argv)))
     config = load_config(values.config)
-    for key, default in settings_of(config).items():
-        kind = type_of(config, key)
-        define = DEFINERS.get(kind, flags.DEFINE_string)
-        define(f"config.{key}", default, f"({kind.__name__})", flag_values=values)
+    if (name := given.get("task", config.get("task"))) != config.get("task"):
+        kept = settings_of(config) if values["config"].present else {}
+        config = find_task(name).default_config()
+        config = changed(config, {k: x for k, x in kept.items() if k in settings_of(config)})
+    known = find_task(name).settings
+    settings = {key: x for key, x in settings_of(config).items() if not key.startswith(OPTIONS)}
+    for key, default in settings.items():
+        define = DEFINERS.get(type_of(config, key), flags.DEFINE_string)
+        line = known[key].help if key in known else "One of our tasks, or your module:Class."
+        define(f"config.{key}", default, line, flag_values=values)
+    options = {key: option_value(text) for key, text in given.items() if key.startswith(OPTIONS)}
+    for key in options or [f"{OPTIONS}NAME"] * wants_help(argv):
+        flags.DEFINE_string(f"config.{key}", None, known[OPTIONS[:-1]].help, flag_values=values)
     values.unparse_flags()  # Or a flag that may be repeated would count twice.
     parse(argv, values, summary)
-    config.update_from_flattened_dict({k: values[f"config.{k}"].value for k in settings_of(config)})
-    return config
+    flagged = {key: values[f"config.{key}"] for key in settings}
+    return changed(config, {key: x.value for key, x in flagged.items() if x.present} | options)
 
 
 def exit_with(run: Callable[[list[str]], dict[str, Any] | None]) -> None:

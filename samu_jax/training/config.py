@@ -1,67 +1,50 @@
-"""The settings of a run: their checks, and the files that hold them."""
+"""A run's config: making it, checking it, and the cell that it describes."""
 
-import dataclasses
-import math
-import runpy
-from collections.abc import Callable, Mapping
-from importlib import resources
+import ast
+import copy
+import json
+from collections.abc import Mapping
 from typing import Any
 
-from flax.traverse_util import flatten_dict
+import jax
+from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict, config_dict
 
 from samu_jax.errors import UserError
-from samu_jax.models import CellSpec
-from samu_jax.paths import user_path
+from samu_jax.models import CELLS, CellSpec
+from samu_jax.models.registry import CellEntry, cell_entry
+from samu_jax.ops import backends
+from samu_jax.training.settings import Settings
 
-Rule = tuple[str, Callable[[Any], bool]]  # What a setting must be, and the test of that
-
-POSITIVE: Rule = "positive", lambda x: 0 < x < math.inf
-NOT_NEGATIVE: Rule = "0 or more", lambda x: 0 <= x < math.inf
-FRACTION: Rule = "at least 0 and less than 1", lambda x: 0 <= x < 1
-PROPORTION: Rule = "from 0 to 1", lambda x: 0 <= x <= 1
-CAUSAL: Rule = "false, since this model must not see the future", lambda x: not x
+OPTIONS = "model.cell_options."  # Any key may follow.
 
 
-def one_of(*options: str) -> Rule:
-    return " or ".join(map(repr, options)), lambda x: x in options
-
-
-_COMMON_RULES: dict[str, Rule] = {
-    "seed": ("from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32),
-    "steps": POSITIVE,
-    "batch_size": POSITIVE,
-    "eval_every": POSITIVE,
-    "checkpoint_every": POSITIVE,
-    "credit": one_of("backprop", "real_time"),
-    "model.state_size": POSITIVE,
-    "model.width": POSITIVE,
-    "model.layers": POSITIVE,
-    "model.expansion": POSITIVE,
-    "model.dropout": FRACTION,
-    "model.control_scale": ("0 or more", lambda x: x is None or 0 <= x < math.inf),
-    "optimizer.learning_rate": POSITIVE,
-    "optimizer.warmup_fraction": FRACTION,
-    "optimizer.weight_decay": NOT_NEGATIVE,
-    "optimizer.clip_norm": POSITIVE,
-    "optimizer.label_smoothing": FRACTION,
-}
-
-
-def cell_settings(**changes: Any) -> dict[str, Any]:
-    """The keys of `config.model` that describe the cell, which every task has."""
-    settings = {field.name: field.default for field in dataclasses.fields(CellSpec)}
-    return settings | {"cell": "samu", "control_scale": config_dict.placeholder(float)} | changes
-
-
-def locked(**settings: Any) -> ConfigDict:
-    """A config in which a misspelt key is an error."""
-    return ConfigDict(settings).lock()
+def make_config(task: str, settings: Settings) -> ConfigDict:
+    """With their defaults. A misspelt key is an error."""
+    values = {
+        k: config_dict.placeholder(float) if x.default is None else x.default
+        for k, x in settings.items()
+    }
+    config = ConfigDict(unflatten_dict({"task": task} | values, sep=".")).lock()
+    config.model.cell_options.unlock()
+    return config
 
 
 def settings_of(config: ConfigDict) -> dict[str, Any]:
-    """Returns every setting under its dotted key."""
-    return flatten_dict(config.to_dict(), sep=".")
+    """Returns every setting under its dotted key, as a run folder would keep it."""
+    found = flatten_dict(config.to_dict(), sep=".")
+    return {key: list(x) if isinstance(x, tuple) else x for key, x in found.items()}
+
+
+def changed(config: ConfigDict, settings: Mapping[str, Any]) -> ConfigDict:
+    config = copy.deepcopy(config)
+    config.model.cell_options.unlock()
+    for key, value in settings.items():
+        parent, _, leaf = key.rpartition(".")
+        if key.startswith(OPTIONS) and leaf in config[parent]:
+            del config[parent][leaf]  # It may be of another type.
+        (config[parent] if parent else config)[leaf] = value
+    return config
 
 
 def type_of(config: ConfigDict, key: str) -> type:
@@ -70,56 +53,69 @@ def type_of(config: ConfigDict, key: str) -> type:
     return (config[parent] if parent else config).get_type(leaf)
 
 
-def check_config(config: ConfigDict, defaults: ConfigDict, rules: Mapping[str, Rule]) -> None:
-    """Raises a UserError that names the first setting that is unknown, absent or out of range."""
-    settings, known = settings_of(config), settings_of(defaults)
-    if unknown := settings.keys() - known.keys():
-        raise UserError(f"config.{min(unknown)} is not a setting of the task {config.task!r}")
-    if absent := known.keys() - settings.keys():
-        raise UserError(f"config.{min(absent)} is not set; start from {config.task}_config()")
-    for key, value in settings.items():
-        if value is None and known[key] is not None:
-            raise UserError(f"config.{key} is None, but must be a value such as {known[key]!r}")
-    for key, (requirement, holds) in {**_COMMON_RULES, **rules}.items():
-        if key in settings and not holds(settings[key]):
-            raise UserError(f"config.{key} is {settings[key]!r}, but must be {requirement}")
-
-
-def refuse_unused(config: ConfigDict, defaults: ConfigDict, unused: Mapping[str, str]) -> None:
-    """Raises a UserError if the user has changed a setting that has no effect, for these reasons.
-
-    A shipped config's own values aren't the user's: its modes stay when a flag picks a GRU.
-    """
-    settings = settings_of(config)
-    if changed := [key for key in unused if settings[key] != settings_of(defaults)[key]]:
-        recipes = [settings_of(load_config(name)) for name in _shipped()]
-        recipes = [settings_of(defaults), *(x for x in recipes if x["task"] == config.task)]
-        nearest = min(recipes, key=lambda x: sum(x.get(k) != v for k, v in settings.items()))
-        for key in (key for key in changed if settings[key] != nearest[key]):
-            raise UserError(f"config.{key} would have no effect, since {unused[key]}; leave it out")
-
-
-def _shipped() -> dict[str, str]:
-    return {
-        file.name.removesuffix(".py"): str(file)
-        for file in resources.files("samu_configs").iterdir()
-        if file.name.endswith(".py") and not file.name.startswith("_")
-    }
-
-
-def load_config(name: str) -> ConfigDict:
-    """Runs a config file, given by its path or by the name of one that ships in the package."""
-    shipped = _shipped()
-    path = user_path(shipped.get(name, name))
-    if not path.is_file():
-        raise UserError(
-            f"--config={name} is neither a file nor a shipped config ({', '.join(sorted(shipped))})"
-        )
+def option_value(text: str) -> Any:
+    """A cell's option has no declared type, so it is what it looks like: 3, 0.5, true or a word."""
     try:
-        config = runpy.run_path(str(path))["get_config"]()
-    except Exception as error:  # The file is the user's own code.
-        cause = " ".join(str(error).split())
-        raise UserError(f"{path}: get_config() failed: {type(error).__name__}: {cause}") from error
-    if not isinstance(config, ConfigDict):
-        raise UserError(f"{path}: get_config() must return a ConfigDict")
-    return config
+        return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def check_config(config: ConfigDict, known: Settings) -> None:
+    """Raises a UserError that names the first setting that is unknown, absent or out of range."""
+    settings = settings_of(config)
+    if unknown := {
+        key for key in settings.keys() - {"task", *known} if not key.startswith(OPTIONS)
+    }:
+        raise UserError(f"config.{min(unknown)} is not a setting of the task {config.task!r}")
+    for key, value in settings.items():
+        try:
+            json.dumps(value)
+        except TypeError:
+            raise UserError(
+                f"config.{key} must be a number, a text or a list, which a run folder can keep"
+            ) from None
+    for key, (default, _, rule, _) in known.items():
+        if config.get(key, ...) is ...:
+            raise UserError(f"config.{key} is not set; start from training.load_config()")
+        if (value := config[key]) is None and default is not None:
+            raise UserError(f"config.{key} is None, but must be a value such as {default!r}")
+        if rule and value is not None and not rule[1](value):
+            raise UserError(f"config.{key} is {value!r}, but must be {rule[0]}")
+
+
+def entry_of(config: ConfigDict) -> CellEntry:
+    try:
+        return cell_entry(config.model.cell)
+    except ValueError as error:
+        raise UserError(f"config.model: {error}") from error
+
+
+def cell_spec(config: ConfigDict) -> CellSpec:
+    """The cell that `config.model` describes, if this machine and this task can run it."""
+    model, entry = config.model, entry_of(config)
+    options = model.cell_options.to_dict()
+    if both := options.keys() & set(entry.settings):
+        raise UserError(f"set config.model.{min(both)}, and not config.{OPTIONS}{min(both)}")
+    if options and (unknown := options.keys() - entry.keywords.keys()):
+        known = ", ".join(key for key in entry.keywords if key not in entry.settings) or "none"
+        raise UserError(f"the cell {model.cell} has no option {min(unknown)}; it has {known}")
+    options |= {key: model[key] for key in entry.settings if key != "implementation"}
+    try:
+        spec = CellSpec(model.cell, model.state_size, options, model.implementation, model.dtype)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"config.model: {error}") from error
+    if config.get("credit") == "real_time" and not spec.has_tracer:
+        raise UserError(
+            f"config.credit is 'real_time', but {spec.cell!r} is not a linear cell with a tracer"
+        )
+    # This machine may be able to lower a kernel that it can't run.
+    if reason := backends.resolve(spec.implementation).unsupported_device(jax.devices()[0]):
+        raise UserError(f"implementation {spec.implementation!r} {reason}")
+    return spec
+
+
+def unused_by_cell(config: ConfigDict) -> dict[str, str]:
+    others = {key for entry in CELLS.values() for key in entry.settings} - {"implementation"}
+    reason = f"the cell {config.model.cell} has no such setting"
+    return {f"model.{key}": reason for key in sorted(others - set(entry_of(config).settings))}

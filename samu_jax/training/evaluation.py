@@ -6,12 +6,8 @@ from typing import Any, NamedTuple
 
 from samu_jax.errors import UserError
 from samu_jax.paths import user_path
-from samu_jax.training.checkpoints import read_latest
-from samu_jax.training.findings import Findings
-from samu_jax.training.learner import SavedRun, State
 from samu_jax.training.report import check_destination, write_report
-from samu_jax.training.run_folder import RunFolder
-from samu_jax.training.tasks import checked_task
+from samu_jax.training.saved_run import load
 
 
 class Option(NamedTuple):
@@ -28,6 +24,8 @@ OPTIONS = {
     "prompt": Option("prompt", str, "Text for a language model to continue."),
     "length": Option("length", int, "The bytes to generate, or the length of a memory task."),
     "temperature": Option("temperature", float, "For generation; 0 takes the likeliest byte."),
+    "top_k": Option("top_k", int, "Samples among this many of the likeliest tokens."),
+    "top_p": Option("top_p", float, "Samples among the fewest tokens with this much probability."),
     "episodes": Option("episodes", int, "How many to play with each seed's policy."),
     "seed": Option("seed", int, "Draws other episodes, examples or text."),
 }
@@ -50,33 +48,21 @@ def evaluate(
         report: Also writes an HTML page: to this path, or if True to the run's `report.html`.
         **options: The other flags of `eval.py` that the run's task takes, such as `episodes`.
     """
-    folder = RunFolder(workdir)
-    record, config = folder.record(), folder.config()
-    task = checked_task(config)
-    config.model.implementation = implementation or config.model.implementation
-
+    run = load(workdir, implementation)
     given = {k: v for k, v in {"source": source, **options}.items() if v is not None}
-    taken = inspect.signature(task.evaluate).parameters
+    taken = inspect.signature(run.task.evaluate).parameters
     if name := next((name for name in [*OPTIONS, *given] if name in given.keys() - taken), None):
         flag = OPTIONS[name].flag if name in OPTIONS else name
-        raise UserError(f"--{flag} does not apply to a run of the task {config.task!r}")
+        raise UserError(f"--{flag} does not apply to a run of the task {run.config.task!r}")
     if not 0 <= given.get("seed", 0) < 2**32:
         raise UserError(f"--seed is {given['seed']}, but must be from 0 to 2**32 - 1")
-
-    found: dict[str, Any] = {}
-    findings: list[Findings] = []
-    if report:
-        page = folder.path / "report.html" if report is True else user_path(report)
-        check_destination(page)
-        given["on_findings"] = findings.append
-
-    def restore(shapes: State) -> State:
-        found["step"], state = read_latest(folder.checkpoints, shapes)
-        return state
-
-    scores = task.evaluate(SavedRun(folder.path, config, record, restore), **given)
     if not report:
-        return found | scores
+        return {"step": run.step} | run.task.evaluate(run.state, **given)
+
+    page = run.folder.path / "report.html" if report is True else user_path(report)
+    check_destination(page)
+    scores = {"step": run.step} | run.task.evaluate(run.state, report=True, **given)
+    findings: Any = scores.pop("findings")
     flags = (f"--{OPTIONS[name].flag}={given[name]}" for name in _SCORING if name in given)
-    write_report(page, folder, found | scores, " ".join(flags), *findings)
-    return found | scores | {"report": str(page)}
+    write_report(page, run.folder, scores, " ".join(flags), findings)
+    return scores | {"report": str(page)}

@@ -1,6 +1,6 @@
 """What a task finds out about a trained model, for its report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +29,9 @@ class Returns(NamedTuple):
 
 class Findings(NamedTuple):
     errors: Classes | Values | Returns | None  # None for data with no targets
-    errors_on: str  # The data behind them, in a few words
+    errors_on: str  # The data behind them, in a few words; empty if the task has no errors to show
     profiles: dict[str, Profile]
     profiled_on: str
-
-
-OnFindings = Callable[[Findings], None] | None
 
 
 def sequences_to_profile(length: int) -> int:

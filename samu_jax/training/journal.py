@@ -12,9 +12,9 @@ from ml_collections import ConfigDict
 
 from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.history import History
-from samu_jax.training.learner import Learner, State
 from samu_jax.training.progress import Advance, show_data, show_progress
 from samu_jax.training.run_folder import RunFolder, new_workdir
+from samu_jax.training.task import Learner, Record, State
 
 
 class Journal:
@@ -70,12 +70,17 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(
-    workdir: str | Path | None, config: ConfigDict, horizon: int, learner: Learner
+    workdir: str | Path | None,
+    config: ConfigDict,
+    horizon: int,
+    metadata: Record,
+    summary: dict[str, Any],
+    learner: Learner,
 ) -> Iterator[tuple[Journal, int, Any]]:
     """Claims the folder. Also yields its last checkpoint's step and state, or 0 and None."""
     folder = RunFolder(workdir or new_workdir())
-    with folder.claim(config, horizon, learner.metadata()):
-        show_data(learner.summary())
+    with folder.claim(config, horizon, metadata):
+        show_data(summary)
         checkpoints = Checkpoints(folder.checkpoints)
         start = checkpoints.latest_step() or 0
         state = None

@@ -1,9 +1,8 @@
 """The one training loop."""
 
 import contextlib
-import copy
 import math
-from importlib import metadata
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,18 @@ from ml_collections import ConfigDict
 
 import samu_jax
 from samu_jax.data.sources import absolute_source
+from samu_jax.errors import NonFiniteError
 from samu_jax.training import devices
-from samu_jax.training.config import refuse_unused, settings_of
+from samu_jax.training.checkpoints import Checkpoints
+from samu_jax.training.config import changed, settings_of, unused_by_cell
+from samu_jax.training.config_files import refuse_unused
+from samu_jax.training.fine_tuning import Inheritance
 from samu_jax.training.journal import Journal, open_journal
-from samu_jax.training.learner import Learner, Metrics, State, seed_of, unused_by_cell
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
+from samu_jax.training.task import Learner, Metrics, State, seed_of
 from samu_jax.training.tasks import checked_task
 
 _RECORDED_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-
-
-class NonFiniteError(ArithmeticError):
-    """Training diverged. The checkpoints from before that are kept."""
 
 
 def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, Any]:
@@ -45,45 +44,47 @@ def train(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, An
 def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) -> dict[str, Any]:
     """As `train`. A comparison checks its settings itself, since some are for only some cells."""
     with devices.all_or_none():
-        task, config, settings = checked_task(config), copy.deepcopy(config), settings_of(config)
-        config.update_from_flattened_dict({k: absolute_source(settings.pop(k)) for k in task.files})
-        horizon, stored = config.steps, None
-        if workdir and devices.is_leader():
-            folder = RunFolder(workdir)
-            horizon, stored = (
-                folder.horizon_for(config),
-                folder.record() if folder.holds_run else None,
-            )
-    horizon, stored = devices.json_from_leader([horizon, stored])
+        kind, settings = checked_task(config), settings_of(config)
+        paths = [key for key, setting in kind.settings.items() if setting.is_file] + ["init_from"]
+        config = changed(config, {key: absolute_source(settings.pop(key)) for key in paths})
+        records = records_for(config, workdir) if devices.is_leader() else None
+    horizon, stored, parent = devices.json_from_leader(records)
 
     with contextlib.ExitStack() as stack:
         with devices.all_or_none():
-            learner = stack.enter_context(contextlib.closing(task.learner(config, horizon, stored)))
+            task = kind(config, stored, parent)
+            fingerprints, summary = task.fingerprints(), task.summary()
+            learner = stack.enter_context(contextlib.closing(task.learner(horizon)))
             if refuses_unused and not stored:
-                unused = unused_by_cell(config) | learner.unused_settings()
-                refuse_unused(config, task.defaults(), unused)
-            spread = spread_for(learner)
-        devices.check_same([settings, learner.metadata()["fingerprints"]])
+                refuse_unused(config, unused_by_cell(config) | task.unused_settings())
+            spread = spread_for(config, learner)
+            inheritance = Inheritance(task) if parent and devices.is_leader() else None
+        devices.check_same([settings, fingerprints])
         scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
+        origin = inheritance.summary if inheritance else (stored or {}).get("origin", {})
+        metadata = {"fingerprints": fingerprints, "origin": origin, **task.metadata()}
 
         journal, start, state = None, 0, None
         with devices.all_or_none():
             if devices.is_leader():
-                journal, start, state = stack.enter_context(
-                    open_journal(workdir, config, horizon, learner)
+                opening = open_journal(
+                    workdir, config, horizon, metadata, summary | origin, learner
                 )
-        state = spread.everywhere(state or jax.jit(learner.initial_state)(seed_of(config)))
+                journal, start, state = stack.enter_context(opening)
+        if state is None:
+            state = jax.jit(learner.initial_state)(seed_of(config))
+            state = inheritance.applied_to(state) if inheritance else state
         steps = range(int(devices.from_leader(start)) + 1, config.steps + 1)
-        state = run_updates(config, learner, spread, journal, state, steps)
+        state = run_updates(config, learner, spread, journal, spread.everywhere(state), steps)
 
-        versions = {name: metadata.version(name) for name in _RECORDED_PACKAGES}
+        versions = {name: version(name) for name in _RECORDED_PACKAGES}
         result = {
             "format_version": FORMAT_VERSION,
             "workdir": str(journal.folder.path) if journal else None,
             "step": config.steps,
-            **learner.report(spread.here(state)),
-            "data": learner.summary(),
-            "implementation": learner.spec.resolved_implementation(*scan_shape),
+            **learner.result(spread.here(state)),
+            "data": summary | origin,
+            "implementation": task.spec.resolved_implementation(*scan_shape),
             "state_bytes": learner.state_bytes,
             "device": jax.devices()[0].device_kind,
             "device_count": spread.count,
@@ -94,8 +95,19 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
     return result
 
 
-def spread_for(learner: Learner) -> devices.Spread:
-    is_interpreted = learner.spec.implementation == "pallas_interpret"
+def records_for(config: ConfigDict, workdir: str | Path | None) -> tuple[int, Any, Any]:
+    """The schedule's length, any record of this run, and that of any run that it starts from."""
+    horizon, stored, has_begun = config.steps, None, False
+    if workdir:
+        folder = RunFolder(workdir)
+        horizon, stored = folder.horizon_for(config), folder.record() if folder.holds_run else None
+        has_begun = bool(Checkpoints(folder.checkpoints).steps())
+    is_needed = config.init_from and not has_begun
+    return horizon, stored, RunFolder(config.init_from).record() if is_needed else None
+
+
+def spread_for(config: ConfigDict, learner: Learner) -> devices.Spread:
+    is_interpreted = config.model.implementation == "pallas_interpret"
     return devices.Spread(1 if is_interpreted else learner.most_devices)
 
 

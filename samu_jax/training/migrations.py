@@ -6,7 +6,14 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 # By task and dotted key
 _ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
-    "series": {"data.group_column": "", "data.channel_columns": "", "data.time_format": "auto"},
+    "series": {
+        "data.group_column": "",
+        "data.channel_columns": "",
+        "data.time_format": "auto",
+        "data.labels_per": "auto",
+        "data.unlabelled": "auto",
+        "data.vocabulary": 0,
+    },
     "ppo": {"model.encoder": "dense"},
 }
 
@@ -31,10 +38,10 @@ def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
 
 def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     """Gives each setting that format 3 added the value under which the run was made."""
-    added = _ADDED_IN_FORMAT_3.get(config["task"], {})
+    added = {"init_from": "", "model.cell_options": {}} | _ADDED_IN_FORMAT_3.get(config["task"], {})
     return unflatten_dict(added | flatten_dict(config, sep="."), sep=".")
 
 
 def record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
-    """Its splits took no notice of equal series, and must stay as they were."""
-    return {"keeps_equal_series_together": False} | record if "encoding" in record else record
+    """Its splits took no notice of equal series, nor its agents of masks. That must stay so."""
+    return {"keeps_equal_series_together": False, "obeys_masks": False} | record

@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from samu_jax.errors import UserError
 from samu_jax.paths import user_path
 from samu_jax.training import migrations
+from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.config import settings_of
 
 FORMAT_VERSION = 3
@@ -161,9 +162,10 @@ class RunFolder:
 
     def _check_continues(self, config: ConfigDict, record: dict[str, Any]) -> None:
         stored, given = settings_of(self.config()), settings_of(config)
-        saved = [int(path.name) for path in self.checkpoints.glob("*") if path.name.isdecimal()]
+        saved = Checkpoints(self.checkpoints).steps()
         stored["steps"] = max([record["horizon"], *saved])
-        may_differ = set(record["fingerprints"])  # A file may move; its contents are compared.
+        # A file may move; its contents are compared. A parent is no longer needed.
+        may_differ = {*record["fingerprints"], *["init_from"] * bool(saved and stored["init_from"])}
         if given["steps"] > stored["steps"]:
             may_differ.add("steps")
         self._refuse(

@@ -75,7 +75,7 @@ def series_case():
 
 
 def hawk_case():
-    model = Hawk(CellSpec("rglru", 8, num_blocks=2), None, 2, 8, 1, expansion=1)
+    model = Hawk(CellSpec("rglru", 8, {"num_blocks": 2}), None, 2, 8, 1, expansion=1)
 
     def run(params, xs, reset, mask, lengths):
         return model.apply({"params": params}, model.initialize_carry(xs.shape[0]), xs, reset, mask)

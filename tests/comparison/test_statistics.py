@@ -11,9 +11,9 @@ from samu_jax.comparison.records import to_csv
 from samu_jax.errors import UserError
 
 
-def records(score="accuracy", **by_cell):
+def records(score="accuracy", sign=1, **by_cell):
     return [
-        Record(cell, "", "score", seed, score, math.nan, test, 1000, 256, 1.5)
+        Record(cell, "", "score", seed, score, math.nan, test, 1000, 256, 1.5, sign)
         for cell, tests in by_cell.items()
         for seed, test in enumerate(tests)
     ]
@@ -41,12 +41,9 @@ def test_the_verdict_is_that_of_a_paired_t_test():
     assert len(seen) == 3
 
 
-@pytest.mark.parametrize(
-    ("score", "verdict"),
-    [("accuracy", "better"), ("return", "better"), ("rmse", "worse"), ("bits_per_byte", "worse")],
-)
-def test_a_higher_error_is_worse(score, verdict):
-    assert verdicts(records(score, a=[1, 2, 3], b=[2, 3.1, 4]))[1] == verdict
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "better"), (-1, "worse")])
+def test_a_higher_error_is_worse(sign, verdict):
+    assert verdicts(records("mine", sign, a=[1, 2, 3], b=[2, 3.1, 4]))[1] == verdict
 
 
 def test_a_baseline_that_diverges_ties_with_nothing():

@@ -224,6 +224,8 @@ def test_every_number_is_read_to_the_last_bit(read):
         (range(18, 90), "label", False),
         (range(20, 35), "label", False),
         (range(72), "age", False),
+        (range(0, 90, 6), "label", False),
+        (range(0, 2001, 250), "label", False),
         (range(1, 61), "label", True),
         ([1, 2, 3, 4, 5, 6, 7, 12, 13, 16, 17, 24], "activity", True),
     ],
@@ -256,3 +258,89 @@ def test_a_line_is_named_rightly_below_cells_of_several_lines(read):
 def test_escape_codes_stay_out_of_messages(read):
     with pytest.raises(UserError, match=r"columns: \\x1b\[2J, t0$"):
         read("\x1b[2J,t0\na,1\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("labels", [("été", "hiver"), ("≥5", "<5"), ("ёж", "щи"), ("ß", "€")])
+def test_labels_keep_their_letters_in_each_encoding(read, labels, encoding):
+    raw = csv(WIDE.assign(label=np.repeat(labels, 12))).encode(encoding, "replace")
+    expected = [label.encode(encoding, "replace").decode(encoding) for label in labels]
+    assert set(read(raw, target="class").labels) == set(expected)
+
+
+@pytest.mark.parametrize(
+    ("frame", "name"),
+    [
+        (
+            with_first(WIDE.set_axis([*"abcdef", "label"], axis=1), "store", 101 + WIDE.index),
+            "store",
+        ),
+        (with_first(WIDE, "t9", 3 * WIDE.index + 7), "t9"),
+        (LONG.assign(person=LONG.id + 100), "person"),
+        (LONG.assign(subject_id=LONG.id // 4), "subject_id"),
+        (LONG.assign(row=np.random.default_rng(0).permutation(300)[:144]), "row"),
+    ],
+)
+def test_a_column_that_may_identify_a_row_or_a_series_gets_a_question(read, frame, name):
+    layout = {"time_column": "time"} if "time" in frame else {}
+    with pytest.raises(UserError, match=f"'{name}' may number the rows or the series"):
+        read(csv(frame), **layout)
+    assert_is_clean(read(csv(frame), ignore_columns=name, **layout))
+
+
+def test_whole_numbers_that_are_readings_stay(read):
+    counts = np.random.default_rng(0).permutation(10**5)[:144]
+    frame = LONG.assign(X=counts, age=LONG.id // 4).rename(columns={"x": "y"})
+    assert read(csv(frame), time_column="time").channel_names == ["age", "X", "y"]
+    wide = pd.DataFrame(counts.reshape(24, 6)).add_prefix("t").assign(label=LABELS)
+    assert len(read(csv(wide)).series[0].values) == 6
+
+
+@pytest.mark.parametrize(
+    "names", ["1h 2h 3h 9h 10h 11h", "Jan Feb Mar Apr May Jun", "c1_8 c1_9 c1_10 c1_11 c1_12 c1_13"]
+)
+def test_steps_that_a_pivot_has_sorted_as_text_are_put_in_order(read, names):
+    frame = WIDE.set_axis([*names.split(), "label"], axis=1)
+    assert_is_clean(read(csv(frame.sort_index(axis=1))))
+
+
+@pytest.mark.parametrize("name", ["acc{}.{}", "s{}_202{}", "ch{}_100{}ms"])
+def test_two_numbers_in_each_name_get_a_question(read, name):
+    with pytest.raises(UserError, match="of one channel or of several"):
+        read(named(*(name.format(channel, step) for step in range(3) for channel in (1, 2))))
+
+
+@pytest.mark.parametrize(
+    ("times", "gaps"),
+    [
+        ("20240131.0 20240201.0", [86400]),
+        ("10:00:00 23:00:00", [46800]),
+        ("23:00:00 25:00:00", [7200]),
+        ("2023Q4 2024Q1", [92 * 86400]),
+        ("Dec-23 Jan-24", [31 * 86400]),
+        ("00:59.5 01:00.0", [0.5]),
+        ("100001 100002 100003", [1, 1]),
+        ("240130 240131 240201", "a date or a number"),
+        ("24-01-13 24-01-14", "day-first"),
+    ],
+)
+def test_other_spellings_of_time(read, times, gaps):
+    text = "id,time,x,label\n" + "".join(f"a,{time},0.5,u\n" for time in times.split())
+    if isinstance(gaps, str):
+        with pytest.raises(UserError, match=f"{gaps}.*time_format"):
+            read(text, time_column="time")
+    else:
+        assert np.diff(read(text, time_column="time").series[0].times).tolist() == gaps
+
+
+def test_a_later_file_of_other_columns_or_with_an_index_is_refused(read):
+    with pytest.raises(UserError, match="lacks the training file's column 't0'"):
+        read(named(*"abcdef"), expected=expectation(read(csv(WIDE))))
+    with pytest.raises(UserError, match="the labels count the rows"):
+        read(pd.DataFrame(X).to_csv(header=False), expected=data.Expectation(6, None))
+
+
+def test_a_usual_name_gives_way_to_a_role_that_is_given(read):
+    text = csv(WIDE.assign(id=WIDE.index // 2))
+    assert read(text, group_column="id").series[3].group == "1"
+    assert read(text, ignore_columns="id").ignored == ["id"]

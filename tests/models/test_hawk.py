@@ -95,7 +95,7 @@ def test_the_block_is_recurrentgemmas_on_its_weights():
         from recurrentgemma.jax import modules
     theirs, ours = (
         modules.RecurrentBlock(4, 2, 6),
-        RecurrentBlock(CellSpec("rglru", 6, num_blocks=2)),
+        RecurrentBlock(CellSpec("rglru", 6, {"num_blocks": 2})),
     )
     positions = np.broadcast_to(np.arange(10), (2, 10))
     params = perturbed(jax.jit(theirs.init)(jax.random.key(0), XS[:, :1], positions[:, :1]))

@@ -7,8 +7,9 @@ from jobs import changed, tiny_config, tiny_flags
 
 from samu_jax import training
 from samu_jax.errors import UserError
-from samu_jax.training import cli, learner, train
-from samu_jax.training.config import refuse_unused
+from samu_jax.training import cli, train
+from samu_jax.training.config import unused_by_cell
+from samu_jax.training.config_files import refuse_unused
 
 
 @pytest.fixture
@@ -98,10 +99,10 @@ def test_eval_needs_a_run(call, arguments, message):
 
 def test_a_shipped_configs_modes_may_stay_when_the_cell_has_none():
     config = changed(training.load_config("ppo_long_memory"), model__cell="gru")
-    unused = learner.unused_by_cell(config)
-    refuse_unused(config, training.ppo_config(), unused)
+    unused = unused_by_cell(config)
+    refuse_unused(config, unused)
     with pytest.raises(UserError, match="r_min would have no effect"):
-        refuse_unused(changed(config, model__r_min=0.8), training.ppo_config(), unused)
+        refuse_unused(changed(config, model__r_min=0.8), unused)
 
 
 def test_processes_join_before_the_config_file_runs(call, tmp_path, monkeypatch):
@@ -122,4 +123,4 @@ def test_a_setting_of_none_is_named():
 def test_help_lists_the_settings(call, capsys):
     with pytest.raises(SystemExit, match="0"):
         call(cli.train_main, "--help")
-    assert "--config.model.cell=samu" in capsys.readouterr().out
+    assert "--config.model.width=32\n      That of the other layers." in capsys.readouterr().out

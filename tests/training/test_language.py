@@ -70,8 +70,8 @@ def test_bits_per_byte_count_each_byte_but_the_first_once():
     params = perturbed(jax.jit(model.initial_params)(jax.random.key(0), inputs))
     logits = jax.jit(model.apply)({"params": params}, model.initialize_carry(1), inputs)[1][0]
     nats = -special.log_softmax(logits, axis=-1)[np.arange(699), content[1:]].mean()
-    scores = text.score(model, params, content, "test")
-    assert scores["test_bits_per_byte"] == pytest.approx(nats / math.log(2), rel=1e-5)
+    scores = text.score(model, params, content)
+    assert scores["bits_per_byte"] == pytest.approx(nats / math.log(2), rel=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.thorough)])
@@ -122,7 +122,7 @@ def test_test_text_that_is_in_the_training_file_is_reported(tmp_path):
     (tmp_path / "train.txt").write_bytes(content[:30_000])
     (tmp_path / "test.txt").write_bytes(content[20_000:])
     files = {f"data__{name}": str(tmp_path / f"{name}.txt") for name in ("train", "test")}
-    summary = text.TextLearner(changed(training.load_config("text"), **files), 1).summary()
+    summary = text.Text(changed(training.load_config("text"), **files)).summary()
     assert summary["test_text_in_training"] == "about 45%"
 
 

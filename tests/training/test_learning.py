@@ -16,7 +16,7 @@ def test_the_default_job_reaches_96_percent_and_eval_agrees(tmp_path):
     assert result["test_accuracy"] >= 0.96
     assert training.evaluate(tmp_path)["test_accuracy"] == result["test_accuracy"]
     assert json.loads((tmp_path / "result.json").read_text()) == result
-    assert (result["format_version"], result["implementation"]) == (2, "xla")
+    assert (result["format_version"], result["implementation"]) == (3, "xla")
     params = saved_state(tmp_path, result["step"])["params"]
     assert result["parameter_count"] == sum(x.size for x in jax.tree.leaves(params))
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")

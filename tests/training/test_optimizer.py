@@ -8,16 +8,16 @@ from jobs import changed
 
 from samu_jax import training
 from samu_jax.models import CELLS, CellSpec, Hawk
-from samu_jax.training import learner
+from samu_jax.training import optimizers
 
 MATRICES = {"kernel", "w", "wx1", "wx2", "c_real", "c_imaginary", "gate_kernel", "candidate_kernel"}
 
 
-def decayed(shapes, spec):
+def decayed(shapes, cell):
     """With no gradient, decay is all that moves a parameter."""
     params = jax.tree.map(lambda x: np.ones(x.shape, np.float32), shapes)
-    settings = changed(training.text_config(), optimizer__weight_decay=0.5).optimizer
-    optimizer = learner.make_optimizer(settings, lambda _: 1.0, spec)
+    settings = changed(training.text_config(), model__cell=cell)
+    optimizer = optimizers.make_optimizer(settings, lambda _: 1.0)
     step = jax.jit(
         lambda p: optimizer.update(jax.tree.map(lambda x: 0 * x, p), optimizer.init(p), p)
     )
@@ -28,9 +28,9 @@ def decayed(shapes, spec):
 def test_only_the_weight_matrices_of_our_cells_decay(cell):
     model = Hawk(CellSpec(cell, 4), vocabulary=3, outputs=3, width=4, layers=1)
     shapes = jax.eval_shape(model.initial_params, jax.random.key(0), np.zeros((1, 1), np.int32))
-    assert decayed(shapes, model.spec) == {x for x in flatten_dict(shapes) if x[-1] in MATRICES}
+    assert decayed(shapes, cell) == {x for x in flatten_dict(shapes) if x[-1] in MATRICES}
 
 
 def test_another_cells_matrices_decay_under_any_name():
     shapes = {"cell": {"w_in": np.ones((3, 4)), "b": np.ones((3, 4)), "w": np.ones(4)}}
-    assert decayed(shapes, CellSpec("gru", 4)) == {("cell", "w_in"), ("cell", "b")}
+    assert decayed(shapes, "gru") == {("cell", "w_in"), ("cell", "b")}

@@ -8,25 +8,21 @@ import pytest
 from jobs import metrics_of, saved_state, tiny_config, tiny_ppo
 
 from samu_jax import training
-from samu_jax.models import CellSpec
-from samu_jax.training import learner, tasks
+from samu_jax.training import task, tasks
 from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.history import History
 
 
-class Counter(learner.Learner):
+class Counter(task.Learner):
     """Its parameter counts the updates. It notes when it is asked for what."""
 
-    spec, scan_shape, state_bytes, most_devices = CellSpec("none", 1), (1, 1), 0, 1
+    scan_shape, state_bytes, most_devices = (1, 1), 0, 1
 
     def __init__(self):
         self.calls, self.diverges_at, self.on_update = [], None, lambda step: None
-        self._add = learner.compile_update(
+        self._add = task.compile_update(
             lambda state, x: jax.tree.map(lambda w: w + x, (state, state["params"]))
         )
-
-    def metadata(self):
-        return {"fingerprints": {}}
 
     def initial_state(self, seed):
         return {"params": {"count": np.zeros(1, np.float32)}}
@@ -44,15 +40,14 @@ class Counter(learner.Learner):
     def validate(self, state):
         return {"validation_loss": float(state["params"]["count"][0])}
 
-    def report(self, state):
+    def result(self, state):
         return {}
 
 
 @pytest.fixture
 def counter(monkeypatch):
     counter = Counter()
-    task = tasks.TASKS["series"]._replace(learner=lambda *_: counter)
-    monkeypatch.setitem(tasks.TASKS, "series", task)
+    monkeypatch.setattr(tasks.Series, "learner", lambda *_: counter)
     monkeypatch.setattr(History, "plot", lambda _: None)
     return counter
 
@@ -80,7 +75,7 @@ def test_a_simulator_never_gets_an_update_after_a_non_finite_one(counter, tmp_pa
 
 @pytest.mark.parametrize(("name", "on_host"), [("toy_envs:Clock", 0), ("gymnasium:CartPole-v1", 1)])
 def test_gymnasium_steps_on_the_host(name, on_host):
-    assert tasks.TASKS["ppo"].learner(tiny_ppo(env__name=name), 1).steps_on_host == on_host
+    assert tasks.PPO(tiny_ppo(env__name=name)).learner(1).steps_on_host == on_host
 
 
 @pytest.mark.parametrize("step", [4, 5, 6, 7])

@@ -11,7 +11,7 @@ from jobs import changed, tiny_config
 from samu_jax import data, training
 from samu_jax.errors import UserError
 from samu_jax.training import migrations
-from samu_jax.training.tasks.series import SeriesLearner
+from samu_jax.training.tasks.series import Series
 
 RECORD_OF_FORMAT_2 = Path(__file__).parent / "run_format_2/misread_table.json"
 
@@ -78,8 +78,8 @@ def test_the_test_split_is_stratified_and_has_no_say_in_training(tmp_path):
 
     config = tiny_config(data__train=str(tmp_path / "all.csv"), data__test="", seed=5)
     config.data.validation_fraction = 0.0
-    learner = training.tasks.series.SeriesLearner(config, 4)
-    assert learner.metadata()["encoding"]["mean"] == data.Encoding.fit(rest).mean
+    task = Series(config)
+    assert task.metadata()["encoding"]["mean"] == data.Encoding.fit(rest).mean
 
 
 def test_a_test_file_is_checked_against_the_training_file_and_against_itself(tmp_path):
@@ -111,7 +111,7 @@ def test_groups_from_a_table_or_from_arrays_stay_together(tmp_path):
             data__test_fraction=0.25,
             data__validation_fraction=0.3,
         )
-        summary = SeriesLearner(config, 4).summary()
+        summary = Series(config).summary()
         assert (summary["groups"], summary["splits"]) == (
             5,
             "24 to train on, 8 to validate and 8 to test",
@@ -121,7 +121,7 @@ def test_groups_from_a_table_or_from_arrays_stay_together(tmp_path):
 def test_the_summary_gives_the_stride_in_force(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.random.default_rng(0).normal(size=(10, 2000)), y=[0, 1] * 5)
     config = changed(training.load_config("series"), data__train=str(tmp_path / "a.npz"))
-    summary = SeriesLearner(config, 4).summary()
+    summary = Series(config).summary()
     assert (config.model.stride, summary["stride"], summary["tokens"]) == (2, 16, "125")
 
 
@@ -133,6 +133,6 @@ def test_a_run_of_format_2_keeps_its_reading_and_its_split(tmp_path):
     )
     config = tiny_config(data__train=str(tmp_path / "a.csv"), data__test="")
     stored = json.loads(RECORD_OF_FORMAT_2.read_text())
-    learner = SeriesLearner(config, 4, migrations.record_from_format_2(stored))
-    assert learner.metadata()["fingerprints"] == stored["fingerprints"]
-    assert data.Encoding.fit(learner._files.train).mean == stored["encoding"]["mean"]
+    task = Series(config, migrations.record_from_format_2(stored))
+    assert task.fingerprints() == stored["fingerprints"]
+    assert data.Encoding.fit(task.files.train).mean == stored["encoding"]["mean"]

@@ -18,8 +18,8 @@ from samu_jax import envs
 from samu_jax.envs import gymnasium_spaces, masks
 from samu_jax.errors import UserError
 from samu_jax.models.encoders import ConvEncoder
-from samu_jax.training.learner import SavedRun
-from samu_jax.training.tasks.ppo import PPOLearner, evaluate, load_policy
+from samu_jax.training.rl.learner import PPOLearner
+from samu_jax.training.tasks import PPO
 
 
 def stored(name, **settings):
@@ -32,7 +32,11 @@ def stored(name, **settings):
         return state | {"observations": moments._replace(variance=moments.variance**2 + 0.1)}
 
     config = tiny_ppo(env__name=name, **{"model__cell": "rnn", "env__count": 2} | settings)
-    return SavedRun(Path("run"), config, {"obeys_masks": True}, restore)
+    return (task := PPO(config)), restore(task.shapes())
+
+
+def load_policy(run, seed):
+    return run[0].policy(run[1], seed)
 
 
 def make(name):
@@ -48,7 +52,7 @@ def test_a_policy_earns_what_evaluation_does(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Doors, "reset", noted_reset)
-        scores = evaluate(run, episodes=1)
+        scores = run[0].evaluate(run[1], episodes=1)
     assert min(scores["returns"]) >= 0  # No shut door was tried.
 
     returns = []
@@ -120,7 +124,7 @@ class Workshop(Simulator):
 def test_an_exported_policy_takes_any_batch_of_dicts_and_obeys_their_masks():
     name = register(Workshop)
     policy = load_policy(stored(name, model__encoder="conv"), 0)
-    assert [x.closings for x in Simulator.made] == [1]
+    assert [x.closings for x in Simulator.made] == [1, 1]
     observations = gymnasium.make_vec(name.partition(":")[2], 3).reset(seed=0)[0]
     only_choice = np.stack([x.argmax(axis=1) for x in observations["action_mask"]], axis=1)
     carry, key = policy.initial_carry(3), jax.random.key(0)

@@ -13,11 +13,10 @@ from samu_jax import training
 from samu_jax.errors import UserError
 from samu_jax.models import CELLS
 from samu_jax.models.policies import Categorical, Gaussian
-from samu_jax.training.learner import SavedRun
 from samu_jax.training.rl import objective
+from samu_jax.training.rl.learner import PPOLearner
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import PolicyState
-from samu_jax.training.tasks.ppo import PPOLearner, load_policy
 
 
 def thorough(*values):
@@ -259,5 +258,5 @@ def test_nothing_is_imported_from_the_run_folder(tmp_path, monkeypatch, setting)
     with pytest.raises(UserError, match="lies in the run folder"):
         training.evaluate(run)
     with pytest.raises(UserError, match="lies in the run folder"):
-        load_policy(SavedRun(run, config, {}, None), 0)
+        training.load(run)
     assert "downloaded.planted" not in sys.modules

@@ -13,11 +13,11 @@ from jobs import changed, metrics_of, tiny_ppo
 from toy_envs import Simulator, register
 
 from samu_jax import envs, training
-from samu_jax.errors import UserError
+from samu_jax.errors import NonFiniteError, UserError
+from samu_jax.training.rl.learner import PPOLearner
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import PolicyState
 from samu_jax.training.rl.setting import open_player
-from samu_jax.training.tasks.ppo import PPOLearner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")  # Gymnasium's checker sees the faults too.
 
@@ -28,7 +28,7 @@ def small(name, **settings):
 
 
 def play(config, weight=0.1):
-    with open_player(config, {"obeys_masks": True}) as player:
+    with open_player(config, obeys_masks=True) as player:
         shapes = jax.eval_shape(player.agent.initial_params, jax.random.key(0))
         params = jax.tree.map(lambda x: np.full((1, *x.shape), weight, np.float32), shapes)
         size = player.agent.observation_size
@@ -84,8 +84,17 @@ def test_a_hidden_entry_may_hold_anything():
     assert play(small(name, env__observation_mask="1,0")).tolist() == [[5, 5]]
 
 
+def test_a_step_that_returns_four_values_is_named():
+    class Old(Simulator):
+        def step(self, action):
+            return super().step(action)[:4]
+
+    with pytest.raises(UserError, match="must return from step"):
+        play(small(register(Old, disable_env_checker=True)))
+
+
 def test_a_diverged_policy_never_acts():
-    with pytest.raises(UserError, match="policy's output is not finite"):
+    with pytest.raises(NonFiniteError, match="policy's output is not finite"):
         play(small(register(Simulator)), weight=np.nan)
     assert not any(x.taken for x in Simulator.made)
 
@@ -145,7 +154,7 @@ def test_a_run_resumes_its_episodes_and_closes_every_copy(tmp_path, caplog):
     assert "anew" not in caplog.text
     assert metrics_of(tmp_path)[-1]["return"] == 20  # 16 of its steps came before the resume.
     training.evaluate(tmp_path)
-    assert [x.closings for x in Simulator.made] == [1] * 10
+    assert [x.closings for x in Simulator.made] == [1] * 11
 
 
 def test_a_gymnasium_run_of_format_2_evaluates_and_resumes_as_it_did(tmp_path):

@@ -27,7 +27,7 @@ from orbax.checkpoint import v1 as ocp
 from samu_jax import training
 from samu_jax.errors import UserError
 from samu_jax.training.checkpoints import Checkpoints, read_latest
-from samu_jax.training.tasks.series import SeriesLearner
+from samu_jax.training.supervised import SupervisedLearner
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,7 @@ def test_too_many_steps_can_be_taken_back(run, monkeypatch):
 
     first = (run / "result.json").read_text()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(SeriesLearner, "update", interrupt)
+        patch.setattr(SupervisedLearner, "update", interrupt)
         training.train(tiny_config(steps=60_000), run)
     assert not (run / "result.json").exists()
     (run / "metrics.jsonl").unlink()  # Nor does a lost log stop a resume.
@@ -117,14 +117,14 @@ def test_a_second_trainer_is_kept_out(run):
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
     uninterrupted, tmp_path, monkeypatch
 ):
-    update = SeriesLearner.update
+    update = SupervisedLearner.update
 
     def poisoned(self, state, step):
         if step == 3:  # The update that would be saved as step 4.
             state["params"]["head"]["bias"] += np.nan
         return update(self, state, step)
 
-    monkeypatch.setattr(SeriesLearner, "update", poisoned)
+    monkeypatch.setattr(SupervisedLearner, "update", poisoned)
     with pytest.raises(
         training.NonFiniteError, match=r"loss is not finite at step 4.*step 2 is kept"
     ):
@@ -258,6 +258,6 @@ def test_a_stored_run_of_format_2_evaluates_and_resumes(tmp_path, task):
     score = "mean_return" if task == "ppo" else "test_loss"
     stored = json.loads((run / "result.json").read_text())[score]
     assert training.evaluate(run)[score] == pytest.approx(stored, rel=1e-4)
-    config = training.tasks.TASKS[task].defaults()
+    config = training.tasks.TASKS[task].default_config()
     config.update(json.loads((run / "config.json").read_text()) | {"steps": 3})
     assert training.train(config, run)[score] == pytest.approx(stored, rel=0.01)

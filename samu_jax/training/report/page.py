@@ -66,8 +66,7 @@ def write_report(
 {_data_section(data) if data else ""}
 <h2>Curves</h2>
 {curves_section(rows, settings)}
-<h2>Errors</h2>
-{errors_section(found.errors, found.errors_on)}
+{"<h2>Errors</h2>" + errors_section(found.errors, found.errors_on) if found.errors_on else ""}
 <h2>What each cell remembers</h2>
 {layers}
 <h2>Settings</h2>
@@ -78,7 +77,9 @@ def write_report(
 
 
 def _data_section(data: dict[str, Any]) -> str:
-    pairs = ((key[:1].upper() + key[1:], _shown(value) or "none") for key, value in data.items())
+    pairs = (
+        (key.replace("_", " ").capitalize(), _shown(value) or "none") for key, value in data.items()
+    )
     return f"<h2>Data</h2>\n{facts(pairs)}"
 
 

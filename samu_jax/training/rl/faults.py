@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samu_jax.errors import UserError
+from samu_jax.errors import NonFiniteError, UserError
 
 
 class Faults(NamedTuple):
@@ -21,7 +21,8 @@ class Faults(NamedTuple):
     def raise_first(self, environment: str) -> None:
         for is_found, message in zip(self, _MESSAGES, strict=True):
             if np.asarray(is_found).any():
-                raise UserError(message.format(environment))
+                kind = NonFiniteError if message == _MESSAGES.policy else UserError
+                raise kind(message.format(environment))
 
 
 _MESSAGES = Faults(

@@ -7,7 +7,7 @@ from jax import Array, lax
 from ml_collections import ConfigDict
 
 from samu_jax.models.policies import Distribution
-from samu_jax.training.learner import Metrics
+from samu_jax.training.task import Metrics
 
 
 class Experience(NamedTuple):

@@ -13,9 +13,9 @@ from jax import Array, lax
 from samu_jax.cells.base import Carry
 from samu_jax.envs import Batch, Discrete, Episodes, Outcome
 from samu_jax.models import Agent
-from samu_jax.training.learner import State
 from samu_jax.training.rl.faults import Faults, is_not_finite
 from samu_jax.training.rl.moments import Moments
+from samu_jax.training.task import State
 
 _STRETCH = 16  # The steps between looks at whether every episode has ended
 

@@ -2,11 +2,7 @@
 
 import contextlib
 import functools
-import importlib.util
-import itertools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,21 +10,19 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from samu_jax import envs
-from samu_jax.envs.registry import find_class, most_steps, split_name
+from samu_jax.envs.registry import most_steps
 from samu_jax.errors import UserError
 from samu_jax.models import Agent
 from samu_jax.models.encoders import ConvEncoder, Encoder, is_image
-from samu_jax.training import learner
+from samu_jax.outside import find_class
+from samu_jax.training.config import cell_spec
 from samu_jax.training.rl.player import Player
 
 
 @contextlib.contextmanager
-def open_player(
-    config: ConfigDict, record: dict[str, Any], real_time: bool = False
-) -> Iterator[Player]:
-    """Closes the player's environments on leaving. `record` is the run's `run.json`."""
-    obeys_masks = record.get("obeys_masks", False)  # Runs that began under format 2 never did.
-    spec, env = learner.cell_spec(config), config.env
+def open_player(config: ConfigDict, obeys_masks: bool, real_time: bool = False) -> Iterator[Player]:
+    """Closes the player's environments on leaving."""
+    spec, env = cell_spec(config), config.env
     batch = envs.make_batch(env.name, env.difficulty, env.time_limit or None)
     with contextlib.closing(batch):
         shown = _shown_entries(env.observation_mask, batch.observations.size)
@@ -95,27 +89,3 @@ def _shown_entries(mask: str, size: int) -> np.ndarray:
             f"for each of the observation's {size} entries, with commas between, and show some"
         )
     return np.flatnonzero(np.array(flags) == "1")
-
-
-def refuse_code_from(folder: Path, config: ConfigDict) -> None:
-    """A folder that somebody else made must not get its own modules imported."""
-    _refuse_module(folder, split_name(config.env.name)[1], "environment")
-    _refuse_module(folder, config.model.encoder.rpartition(":")[0], "encoder")
-
-
-def _refuse_module(folder: Path, module: str, whose: str) -> None:
-    # Looking a module up imports its parents, so each is checked before its child.
-    for name in itertools.accumulate(filter(None, module.split(".")), "{}.{}".format):
-        try:
-            spec = importlib.util.find_spec(name)
-        except (ImportError, ValueError):
-            return  # The import will say what is wrong, or the module is `__main__`.
-        if (
-            spec
-            and spec.has_location
-            and folder.resolve() in Path(str(spec.origin)).resolve().parents
-        ):
-            raise UserError(
-                f"the {whose}'s module {name} lies in the run folder, and no code is run from "
-                "there: move it elsewhere on PYTHONPATH"
-            )

@@ -12,12 +12,12 @@ from ml_collections import ConfigDict
 from samu_jax.cells.base import Carry
 from samu_jax.models import Agent
 from samu_jax.ops.sharding import split_batch
-from samu_jax.training import learner
-from samu_jax.training.learner import Metrics, State
+from samu_jax.training import optimizers
 from samu_jax.training.rl import objective
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.objective import Experience
 from samu_jax.training.rl.player import PolicyState, Rollout
+from samu_jax.training.task import Metrics, State
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PPOUpdate:
         def descend(state: State, picks: Array) -> tuple[State, Metrics]:
             minibatch = split_batch(self.minibatch(experience, rollout.carries, picks))
             gradients, metrics = jax.grad(self.loss, has_aux=True)(state["params"], *minibatch)
-            state, norms = learner.descend(self.optimizer, state, gradients)
+            state, norms = optimizers.descend(self.optimizer, state, gradients)
             return state, metrics | norms
 
         time, environments = rollout.reward.shape

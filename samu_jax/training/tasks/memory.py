@@ -10,197 +10,169 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from ml_collections import ConfigDict
 
-from samu_jax.analysis import profile_model
-from samu_jax.data.memory import MEMORY_TASKS
+from samu_jax.data.memory import MEMORY_TASKS, MemoryTask
 from samu_jax.errors import UserError
-from samu_jax.ops.sharding import split_batch
-from samu_jax.training import learner
-from samu_jax.training.config import CAUSAL, POSITIVE, Rule, cell_settings, locked, one_of
-from samu_jax.training.findings import Classes, Findings, OnFindings, Values, sequences_to_profile
-from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
+from samu_jax.models import Hawk
+from samu_jax.training.findings import Classes, Findings, Values, sequences_to_profile
+from samu_jax.training.settings import (
+    FORWARD,
+    HAWK,
+    POSITIVE,
+    TWO_OR_MORE,
+    Setting,
+    one_of,
+    with_defaults,
+)
+from samu_jax.training.supervised import named_for
+from samu_jax.training.task import Metrics, State, keys_for, seed_of
+from samu_jax.training.tasks.causal import Causal
 
-_key = learner.keys_for("parameters", "train", "dropout", "validation", "test")
+_key = keys_for("parameters", "train", "dropout", "validation", "test")
 _SCORED_EXAMPLES, _SCORED_TOKENS = 512, 2**16  # In all, and about how many tokens at once
 _LONGEST = 2**20
+_LENGTHS = (
+    "whole numbers with commas between",
+    lambda x: bool(re.fullmatch(r"| *\d+ *(, *\d+ *)*", x)),
+)
 
 
-def memory_config() -> ConfigDict:
-    """Returns the defaults for the memory tasks; docs/language.md explains them."""
-    return locked(
-        task="memory",
-        seed=0,
-        steps=2000,
-        batch_size=32,
-        eval_every=250,
-        checkpoint_every=1000,
-        memory=dict(
-            name="selective_copying", length=64, test_lengths="128,256,1024", symbols=16, copies=4
-        ),
-        model=dict(
-            cell_settings(state_size=64, r_min=0.9, r_max=0.999, max_phase=math.pi / 10),
-            width=32,
-            layers=2,
-            expansion=2,
-            dropout=0.0,
-            remat=False,
-            bidirectional=False,
-        ),
-        optimizer=dict(learning_rate=1e-2, warmup_fraction=0.1, weight_decay=0.01, clip_norm=1.0),
-    )
-
-
-_RULES: dict[str, Rule] = {
-    "memory.name": one_of(*MEMORY_TASKS),
-    "memory.test_lengths": (
-        "whole numbers with commas between",
-        lambda x: not x or bool(re.fullmatch(r" *\d+ *(, *\d+ *)*", x)),
-    ),
-    "memory.symbols": ("2 or more", lambda x: x >= 2),
-    "memory.copies": POSITIVE,
-    "model.bidirectional": CAUSAL,
-}
-
-
-def _batches(seed: int, split: str, length: int) -> Array:
-    """The keys of the scored examples, a batch in each row."""
-    at_once = math.gcd(_SCORED_EXAMPLES, 2 ** (_SCORED_TOKENS // length).bit_length())
-    return jax.random.split(_key(seed, split), _SCORED_EXAMPLES).reshape(-1, at_once)
-
-
-class MemoryLearner(learner.Learner):
+class Memory(Causal):
     """Sees new examples in every update."""
 
-    splits = frozenset({"validation", "test"})
+    name = "memory"
+    settings = with_defaults(
+        {
+            **Causal.settings,
+            **HAWK,
+            **FORWARD,
+            "memory.name": Setting(
+                "selective_copying",
+                "selective_copying, induction_heads or adding.",
+                one_of(*MEMORY_TASKS),
+            ),
+            "memory.length": Setting(64, "The tokens in a training example, markers included."),
+            "memory.test_lengths": Setting(
+                "128,256,1024", "Further lengths to score at, with commas between.", _LENGTHS
+            ),
+            "memory.symbols": Setting(
+                16, "The kinds of token, but for blanks and markers.", TWO_OR_MORE
+            ),
+            "memory.copies": Setting(4, "The tokens to copy, in selective copying.", POSITIVE),
+        },
+        {
+            "checkpoint_every": 1000,
+            "model.state_size": 64,
+            "model.r_min": 0.9,
+            "model.r_max": 0.999,
+            "model.max_phase": math.pi / 10,
+            "optimizer.weight_decay": 0.01,
+        },
+    )
 
-    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
-        self._config, settings = config, config.memory
-        self._task = MEMORY_TASKS[settings.name](settings.symbols, settings.copies)
-        self._longer = [int(length) for length in settings.test_lengths.split(",") if length]
-        for length in (settings.length, *self._longer):
-            self.check_length(length)
-        outputs = 1 if self._task.vocabulary is None else settings.symbols
-        self._model = learner.hawk(config, self._task.vocabulary, outputs)
-        self.spec, self.state_bytes = self._model.spec, self._model.state_bytes
-        self.scan_shape, self.most_devices = (config.batch_size, settings.length), config.batch_size
-        self._descent = learner.Descent(config.optimizer, horizon, self.spec)
-        self._compiled_update = learner.compile_update(self._update)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        memory = self.config.memory
+        self._problem: MemoryTask = MEMORY_TASKS[memory.name](memory.symbols, memory.copies)
+        self._longer = [int(length) for length in memory.test_lengths.split(",") if length]
+        self._check_lengths(memory.length, *self._longer)
+        self.higher_is_better = self._problem.vocabulary is not None
+        self.score = "accuracy" if self.higher_is_better else "rmse"
+        self._compiled_answers = jax.jit(self._answers, static_argnums=2)
 
-    def check_length(self, length: int) -> None:
-        if not self._task.shortest <= length <= _LONGEST:
-            raise UserError(
-                f"the length {length} is outside this task's {self._task.shortest} to {_LONGEST}"
-            )
+    @functools.cached_property
+    def model(self) -> Hawk:
+        vocabulary = self._problem.vocabulary
+        return self.hawk(vocabulary, self.config.memory.symbols if vocabulary else 1)
 
-    def metadata(self) -> dict[str, Any]:
-        return {"fingerprints": {}}
+    @property
+    def scan_shape(self) -> tuple[int, int]:
+        return self.config.batch_size, self.config.memory.length
 
-    def unused_settings(self) -> dict[str, str]:
-        name = self._config.memory.name
-        keys = {
-            "selective_copying": [],
-            "induction_heads": ["copies"],
-            "adding": ["copies", "symbols"],
-        }
-        return {f"memory.{key}": f"{name} has none" for key in keys[name]}
+    def initial_params(self, key: Array) -> Any:
+        inputs, _ = self._problem.example(key, self._problem.shortest)
+        return self.model.initial_params(jax.random.fold_in(key, 0), inputs[None])
 
-    def initial_state(self, seed: Seed) -> State:
-        key = _key(seed, "parameters")
-        inputs, _ = self._task.example(key, self._task.shortest)
-        return self._descent.start(self._model.initial_params(key, inputs[None]))
+    def batch(self, step: int) -> Any:
+        return seed_of(self.config), step  # The examples are made on the device.
 
-    def update(self, state: State, step: int) -> tuple[State, Metrics]:
-        return self._compiled_update(state, learner.seed_of(self._config), step)
-
-    def validate(self, state: State) -> Metrics:
-        return self.score(state["params"], self._config.seed, "validation", self.scan_shape[1])
-
-    def report(self, state: State) -> Metrics:
-        count = learner.parameter_count(state["params"])
-        return self.test(state["params"], self._config.seed) | {"parameter_count": count}
-
-    def test(self, params: Any, seed: int) -> Metrics:
-        by_length = {str(n): self.score(params, seed, "test", n) for n in self._longer}
-        return self.score(params, seed, "test", self.scan_shape[1]) | {"by_length": by_length}
-
-    def score(self, params: Any, seed: int, split: str, length: int) -> Metrics:
-        means = [self._scored(params, keys, length) for keys in _batches(seed, split, length)]
-        loss, accuracy = np.mean(means, axis=0, dtype=float).tolist()
-        if self._task.vocabulary is None:
-            return {f"{split}_loss": loss, f"{split}_rmse": loss**0.5}
-        return {f"{split}_loss": loss, f"{split}_accuracy": accuracy}
-
-    def findings(self, params: Any, seed: int, length: int) -> Findings:
-        batches, answer = _batches(seed, "test", length), jax.jit(self._answers, static_argnums=2)
-        answers = zip(*(answer(params, keys, length, None) for keys in batches), strict=True)
-        outputs, targets = map(np.concatenate, answers)
-        errors: Classes | Values = Values(targets.ravel(), outputs.ravel())
-        if self._task.vocabulary is not None:
-            labels = [str(symbol) for symbol in range(outputs.shape[-1])]
-            errors = Classes(labels, targets.ravel(), outputs.argmax(axis=-1).ravel())
-        keys = batches.ravel()[: sequences_to_profile(length)]
-        model = self._model.clone(remat=False)
-        carry, inputs = model.initialize_carry(len(keys)), self._examples(keys, length)[0]
-        profiles = profile_model(model, {"params": params}, carry, inputs)
-        source = f"test examples of length {length}"
-        return Findings(errors, f"{_SCORED_EXAMPLES} {source}", profiles, f"{len(keys)} {source}")
-
-    @functools.partial(jax.jit, static_argnums=(0, 3))
-    def _scored(self, params: Any, keys: Array, length: int) -> tuple[Array, Array]:
-        return self._loss(params, keys, length, None)
-
-    def _examples(self, keys: Array, length: int) -> tuple[Array, Array]:
-        return jax.vmap(lambda key: self._task.example(key, length))(keys)
-
-    def _answers(
-        self, params: Any, keys: Array, length: int, dropout_key: Array | None
-    ) -> tuple[Array, Array]:
-        """The outputs that have targets, and those targets."""
-        examples = self._examples(keys, length)
-        (inputs, targets), carry = split_batch((examples, self._model.initialize_carry(len(keys))))
-        rngs = None if dropout_key is None else {"dropout": dropout_key}
-        results: Any = self._model.apply(
-            {"params": params}, carry, inputs, train=bool(rngs), rngs=rngs
-        )
-        return results[1][:, -targets.shape[1] :], targets
-
-    def _loss(
-        self, params: Any, keys: Array, length: int, dropout_key: Array | None
-    ) -> tuple[Array, Array]:
-        """Also returns the share of targets that are met."""
-        outputs, targets = self._answers(params, keys, length, dropout_key)
-        if self._task.vocabulary is None:
-            return optax.squared_error(outputs[..., 0], targets).mean(), jnp.zeros(())
-        losses = optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
-        return losses.mean(), (outputs.argmax(axis=-1) == targets).mean()
-
-    def _update(self, state: State, seed: Seed, step: Array) -> tuple[State, Metrics]:
+    def loss(self, params: Any, batch: Any, key: Array) -> Array:
+        (seed, step), (count, length) = batch, self.scan_shape
         key, dropout_key = (
             jax.random.fold_in(_key(seed, use), step) for use in ("train", "dropout")
         )
-        count, length = self.scan_shape
-        (loss, _), gradients = jax.value_and_grad(self._loss, has_aux=True)(
-            state["params"], jax.random.split(key, count), length, dropout_key
+        return self._answers(params, jax.random.split(key, count), length, dropout_key)[0]
+
+    def scores(self, params: Any, split: str, seed: int | None = None) -> Metrics:
+        scores = self._scores(params, split, seed, self.scan_shape[1])
+        if split == "test":
+            longer = {str(n): self._scores(params, split, seed, n) for n in self._longer}
+            scores["by_length"] = {n: named_for(split, found) for n, found in longer.items()}
+        return scores
+
+    def evaluate(
+        self, state: State, report: bool = False, length: int | None = None, seed: int | None = None
+    ) -> Metrics:
+        params = state["params"]
+        if length is None:
+            result = named_for("test", self.scores(params, "test", seed))
+        else:
+            self._check_lengths(length)
+            result = named_for("test", self._scores(params, "test", seed, length))
+        if report:
+            result["findings"] = self._findings(params, seed, length or self.scan_shape[1])
+        return result
+
+    def unused_settings(self) -> dict[str, str]:
+        name = self.config.memory.name
+        keys = {"induction_heads": ["copies"], "adding": ["copies", "symbols"]}.get(name, [])
+        return {f"memory.{key}": f"{name} has none" for key in keys}
+
+    def _check_lengths(self, *lengths: int) -> None:
+        for length in lengths:
+            if not (shortest := self._problem.shortest) <= length <= _LONGEST:
+                raise UserError(
+                    f"the length {length} is outside this task's {shortest} to {_LONGEST}"
+                )
+
+    def _examples(self, keys: Array, length: int) -> tuple[Array, Array]:
+        return jax.vmap(lambda key: self._problem.example(key, length))(keys)
+
+    def _answers(
+        self, params: Any, keys: Array, length: int, dropout_key: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The loss, the targets and the model's answers."""
+        inputs, targets = self._examples(keys, length)
+        outputs = self.outputs(params, inputs, dropout_key)[:, -targets.shape[1] :]
+        if self._problem.vocabulary is None:
+            return optax.squared_error(outputs[..., 0], targets).mean(), targets, outputs[..., 0]
+        losses = optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
+        return losses.mean(), targets, jnp.argmax(outputs, axis=-1)
+
+    def _scored_keys(self, split: str, seed: int | None) -> Array:
+        return jax.random.split(
+            _key(self.config.seed if seed is None else seed, split), _SCORED_EXAMPLES
         )
-        return self._descent.step(state, loss, gradients, step)
 
+    def _scored(self, params: Any, split: str, seed: int | None, length: int) -> list[np.ndarray]:
+        at_once = math.gcd(_SCORED_EXAMPLES, 2 ** (_SCORED_TOKENS // length).bit_length())
+        batches = self._scored_keys(split, seed).reshape(-1, at_once)
+        found = [self._compiled_answers(params, keys, length) for keys in batches]
+        return [np.ravel(part) for part in zip(*found, strict=True)]
 
-def evaluate(
-    run: SavedRun,
-    *,
-    length: int | None = None,
-    seed: int | None = None,
-    on_findings: OnFindings = None,
-) -> Metrics:
-    task = MemoryLearner(run.config, run.metadata["horizon"])
-    if length is not None:
-        task.check_length(length)
-    params = run.restore({"params": jax.eval_shape(task.initial_state, 0)["params"]})["params"]
-    seed = run.config.seed if seed is None else seed
-    if on_findings:
-        on_findings(task.findings(params, seed, length or run.config.memory.length))
-    return task.test(params, seed) if length is None else task.score(params, seed, "test", length)
+    def _scores(self, params: Any, split: str, seed: int | None, length: int) -> Metrics:
+        losses, targets, answers = self._scored(params, split, seed, length)
+        loss = losses.mean(dtype=float)
+        return {
+            "loss": loss,
+            self.score: np.mean(targets == answers) if self.higher_is_better else loss**0.5,
+        }
 
-
-TASK = Task(memory_config, _RULES, MemoryLearner, evaluate)
+    def _findings(self, params: Any, seed: int | None, length: int) -> Findings:
+        _, *pairs = self._scored(params, "test", seed, length)
+        labels = [str(symbol) for symbol in range(self.config.memory.symbols)]
+        errors = Classes(labels, *pairs) if self._problem.vocabulary else Values(*pairs)
+        keys = self._scored_keys("test", seed)[: sequences_to_profile(length)]
+        profiles = self.profiles(params, self._examples(keys, length)[0])
+        source = f"test examples of length {length}"
+        return Findings(errors, f"{_SCORED_EXAMPLES} {source}", profiles, f"{len(keys)} {source}")

@@ -1,6 +1,7 @@
-"""Classification and regression of time series."""
+"""Classification and regression of time series, and of their steps."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -10,301 +11,254 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from ml_collections import ConfigDict
+from scipy import special
 
 from samu_jax import data
-from samu_jax.analysis import profile_model
-from samu_jax.data.layout import is_time_format
-from samu_jax.data.predictions import write_predictions
+from samu_jax.data import arrays
+from samu_jax.data import predictions as predictions_file
+from samu_jax.data.features import traced_features
+from samu_jax.data.sources import kind_of
 from samu_jax.errors import UserError
 from samu_jax.models import SeriesModel
-from samu_jax.ops.sharding import split_batch
 from samu_jax.paths import user_path
-from samu_jax.training import learner
-from samu_jax.training.config import (
-    FRACTION,
-    NOT_NEGATIVE,
-    POSITIVE,
-    Rule,
-    cell_settings,
-    locked,
-    one_of,
-)
-from samu_jax.training.findings import Classes, Findings, OnFindings, Values, sequences_to_profile
-from samu_jax.training.learner import Metrics, SavedRun, Seed, State, Task
+from samu_jax.training.findings import Classes, Findings, Values, sequences_to_profile
 from samu_jax.training.progress import show_data
-from samu_jax.training.tasks import series_files
+from samu_jax.training.supervised import Supervised, named_for
+from samu_jax.training.task import Metrics, State
+from samu_jax.training.tasks import series_files, series_settings
 
 
-def series_config() -> ConfigDict:
-    """Returns the defaults for classification and regression; docs/series.md explains them."""
-    return locked(
-        task="series",
-        seed=0,
-        steps=2000,
-        batch_size=32,
-        eval_every=100,
-        checkpoint_every=500,
-        data=dict(
-            train="",
-            test="",
-            test_fraction=0.2,
-            validation_fraction=0.1,
-            differences=False,
-            **dataclasses.asdict(data.Layout()),
-        ),
-        model=dict(
-            cell_settings(state_size=32, r_min=0.5, r_max=0.99, max_phase=math.pi / 2),
-            width=32,
-            layers=2,
-            bidirectional=True,
-            dropout=0.2,
-            stride=0,
-            most_tokens=128,
-        ),
-        optimizer=dict(
-            learning_rate=1e-2,
-            warmup_fraction=0.1,
-            weight_decay=0.05,
-            clip_norm=1.0,
-            label_smoothing=0.1,
-        ),
-    )
+class Series(Supervised):
+    """Fits a class or some numbers to each series, or to each of its steps."""
 
+    name, settings = "series", series_settings.SETTINGS
 
-_RULES: dict[str, Rule] = {
-    "data.train": ("the path of a file of series", bool),
-    "data.test_fraction": FRACTION,
-    "data.target": one_of("auto", "class", "number"),
-    "data.label_case": one_of("auto", "fold", "keep"),
-    "data.decimal": one_of("auto", ".", ","),
-    "data.time_format": (
-        "auto, number, duration, ISO8601, or a format such as %d/%m/%Y",
-        is_time_format,
-    ),
-    "data.time_axis": ("0 (by the shape), 1 or 2", lambda x: x in (0, 1, 2)),
-    "model.stride": NOT_NEGATIVE,
-    "model.most_tokens": POSITIVE,
-    "data.validation_fraction": FRACTION,
-}
+    @functools.cached_property
+    def files(self) -> series_files.Splits:
+        return series_files.Splits(self.config, self.stored, self.parent)
 
+    @functools.cached_property
+    def encoding(self) -> data.Encoding:
+        return data.Encoding(**self.stored["encoding"]) if self.stored else self.files.encoding
 
-class SeriesScorer:
-    """The model that a config describes, and its scores on encoded series."""
+    @functools.cached_property
+    def model(self) -> SeriesModel:
+        model, known = self.config.model, self.encoding
+        shape = {key: model[key] for key in ("width", "layers", "bidirectional", "dropout")}
+        if model.stride and not known.per_step:
+            longest = known.longest_at_first or known.longest
+            shape["stride"] = max(model.stride, math.ceil(longest / model.most_tokens))
+        tokens = (known.vocabulary,) * known.channels if known.vocabulary else ()
+        return SeriesModel(
+            self.spec, known.outputs, vocabularies=tokens, per_step=known.per_step, **shape
+        )
 
-    def __init__(self, config: ConfigDict, encoding: data.Encoding) -> None:
-        shape = {k: config.model[k] for k in ("width", "layers", "bidirectional", "dropout")}
-        if stride := config.model.stride:
-            shape["stride"] = max(stride, math.ceil(encoding.longest / config.model.most_tokens))
-        self.model = SeriesModel(learner.cell_spec(config), encoding.outputs, **shape)
-        self.encoding, self._batch_size = encoding, config.batch_size
-        self._predict = jax.jit(lambda params, *x: self.model.apply({"params": params}, *x))
+    @property
+    def higher_is_better(self) -> bool:  # type: ignore[override]
+        return self.encoding.labels is not None
+
+    @property
+    def score(self) -> str:  # type: ignore[override]
+        return "accuracy" if self.higher_is_better else "rmse"
+
+    @property
+    def splits(self) -> frozenset[str]:  # type: ignore[override]
+        return frozenset(self._encoded) - {"train"}
+
+    @property
+    def scan_shape(self) -> tuple[int, int]:
+        count, length, _ = self._encoded["train"].inputs.shape
+        return min(self.config.batch_size, count), self.model.tokens(length)
+
+    @property
+    def labels(self) -> list | None:
+        """Whole numbers stay numbers, except in a `.ts` file, whose labels are words."""
+        labels = self.encoding.labels
+        if labels and kind_of(self.config.data.train) != "ts":
+            return arrays.as_written(labels)
+        return labels
 
     def initial_params(self, key: Array) -> Any:
         example = jnp.zeros((1, 1, self.encoding.features), jnp.float32), jnp.ones(1, jnp.int32)
-        return self.model.clone(spec=self.model.spec.for_init()).init(key, *example)["params"]
+        return self.model.clone(spec=self.spec.for_init()).init(key, *example)["params"]
 
-    def labelled(self, file: data.SeriesSet) -> data.Encoded:
-        has_target = [series.target is not None for series in file.series]
-        return self.encoding.encode(file.subset(np.flatnonzero(has_target)))
+    def batch(self, step: int) -> data.Encoded:
+        train = self._encoded["train"]
+        return train.take(
+            data.batch_indices(len(train.lengths), self.scan_shape[0], self.config.seed, step)
+        )
 
-    def tokens(self, file: data.SeriesSet) -> dict[str, Any]:
-        """What the cells see of it."""
+    def loss(self, params: Any, batch: data.Encoded, key: Array) -> Array:
+        inputs, lengths, targets = batch
+        outputs: Any = self.model.apply(
+            {"params": params}, inputs, lengths, train=True, rngs={"dropout": key}
+        )
+        if self.encoding.labels is None:
+            is_known = ~jnp.isnan(targets)
+            losses = optax.squared_error(outputs, jnp.nan_to_num(targets))
+        else:
+            is_known, one_hot = (
+                jnp.asarray(targets) >= 0,
+                jax.nn.one_hot(targets, outputs.shape[-1]),
+            )
+            smoothed = optax.smooth_labels(one_hot, self.config.optimizer.label_smoothing)
+            losses = optax.softmax_cross_entropy(outputs, smoothed)
+        return losses.sum(where=is_known) / jnp.maximum(is_known.sum(), 1)
+
+    def scores(self, params: Any, split: str) -> Metrics:
+        return self._scores(
+            self._outputs(params, self._encoded[split]), self._encoded[split].targets
+        )
+
+    def predict(self, params: Any, x: Any, lengths: Any = None, times: Any = None) -> Any:
+        """Labels, or numbers in the targets' own units."""
+        outputs, is_real = self._outputs_of_arrays(params, x, lengths, times)
+        if self.labels is None:
+            return arrays.numbers(self.encoding.in_own_units(outputs), is_real)
+        return arrays.labels(self.labels, outputs.argmax(axis=-1), is_real)
+
+    def predict_proba(self, params: Any, x: Any, lengths: Any = None, times: Any = None) -> Any:
+        if self.labels is None:
+            raise UserError("this run predicts numbers, which have no probabilities")
+        outputs, is_real = self._outputs_of_arrays(params, x, lengths, times)
+        softmax: Any = special.softmax if isinstance(outputs, np.ndarray) else jax.nn.softmax
+        return arrays.padded(softmax(outputs, axis=-1), is_real)
+
+    def metadata(self) -> dict[str, Any]:
+        return {"encoding": dataclasses.asdict(self.encoding), **self.files.metadata()}
+
+    def fingerprints(self) -> dict[str, str | None]:
+        return self.files.fingerprints()
+
+    def summary(self) -> dict[str, Any]:
+        return self.files.summary() | self._tokens(self.files.whole)
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = self.files.unused_settings()
+        if not self.model.stride:
+            unused["model.most_tokens"] = "model.stride is 0"
+        if self.encoding.per_step and self.config.model.stride:
+            unused["model.stride"] = "each step has a label, and so is a token"
+        if self.encoding.labels is None and self.config.optimizer.label_smoothing:
+            unused["optimizer.label_smoothing"] = "the targets are numbers"
+        return unused
+
+    def keeps_head(self) -> bool:
+        known = (self.parent or {}).get("encoding")
+        return bool(known) and self.encoding.has_outputs_of(data.Encoding(**known))  # type: ignore[arg-type]
+
+    def evaluate(
+        self,
+        state: State,
+        report: bool = False,
+        source: str | Path | None = None,
+        predictions: str | Path | None = None,
+        labelled: bool | None = None,
+    ) -> Metrics:
+        if predictions and user_path(predictions).exists():
+            raise UserError(f"{predictions} already exists; name a new file with --predictions")
+        file = self._file_to_score(source, labelled, needs_targets=not (predictions or report))
+        series, trained_on = self.encoding.encode(file), series_files.trained_on(self.stored)
+        summary = series_files.describe(file) | series_files.caveats(file, trained_on)
+        show_data(summary := summary | self._tokens(file))
+        outputs = self._outputs(state["params"], series)
+        result = named_for(
+            "test", self._scores(outputs, series.targets) if file.has_targets else {}
+        )
+        result["data"] = summary
+        if predictions:
+            predictions_file.write(user_path(predictions), file, self.encoding, outputs)
+            result["predictions"] = str(predictions)
+        if report:
+            name = Path(source or self.config.data.test).name or "the test split"
+            result["findings"] = self._findings(state["params"], series, outputs, name)
+        return result
+
+    @functools.cached_property
+    def _encoded(self) -> dict[str, data.Encoded]:
+        parts = {name: getattr(self.files, name) for name in ("train", "validation", "test")}
+        return {name: self.encoding.encode(x) for name, x in parts.items() if x and x.has_targets}
+
+    def _tokens(self, file: data.SeriesSet) -> dict[str, Any]:
         counts = [self.model.tokens(len(series.values)) for series in file.series]
         return {
             "stride": self.model.stride or 1,
             "tokens": series_files.span(min(counts), max(counts)),
         }
 
-    def outputs(self, params: Any, series: data.Encoded) -> np.ndarray:
-        count = len(series.targets)
-        size = min(count, max(self._batch_size, 32))
+    def _outputs(self, params: Any, series: data.Encoded) -> np.ndarray:
+        size = min(count := len(series.lengths), max(self.config.batch_size, 32))
         # The last batch wraps round, so that one shape is compiled.
         batches = (series.take(np.arange(i, i + size) % count) for i in range(0, count, size))
-        outputs = np.concatenate([self._predict(params, b.inputs, b.lengths) for b in batches])
-        return outputs[:count].astype(np.float64)
+        outputs = [self.compiled_outputs(params, batch.inputs, batch.lengths) for batch in batches]
+        return np.concatenate(outputs)[:count].astype(np.float64)
 
-    def predictions(self, params: Any, series: data.Encoded) -> dict[str, list]:
-        outputs, known = self.outputs(params, series), self.encoding
-        if known.labels is None:
-            return {"prediction": (outputs[:, 0] * known.target_scale + known.target_mean).tolist()}
-        probability = np.exp(outputs.max(axis=1) - np.logaddexp.reduce(outputs, axis=1))
-        labels = [known.labels[index] for index in outputs.argmax(axis=1)]
-        return {"prediction": labels, "probability": probability.round(6).tolist()}
-
-    def score(self, params: Any, series: data.Encoded, split: str) -> Metrics:
-        """Returns the loss and the accuracy, or the loss and the RMSE in the targets' own units."""
-        outputs, count = self.outputs(params, series), len(series.targets)
-        if self.encoding.labels is None:
-            loss = float(np.mean((outputs[:, 0] - series.targets) ** 2))
-            return {f"{split}_loss": loss, f"{split}_rmse": loss**0.5 * self.encoding.target_scale}
-        losses = np.logaddexp.reduce(outputs, axis=1) - outputs[np.arange(count), series.targets]
-        accuracy = np.mean(outputs.argmax(axis=1) == series.targets)
-        return {f"{split}_loss": float(losses.mean()), f"{split}_accuracy": float(accuracy)}
-
-
-class SeriesLearner(learner.Learner):
-    """Fits one target for each series. It reads its files when made."""
-
-    def __init__(self, config: ConfigDict, horizon: int, stored: Metrics | None = None) -> None:
-        self._config, self._files = config, series_files.Splits(config, stored)
-        train, validation, test = self._files.train, self._files.validation, self._files.test
-        self._scorer = SeriesScorer(config, self._files.encoding)
-        self._train, self._metadata = self._scorer.labelled(train), self._files.metadata()
-        self._validation = self._scorer.labelled(validation) if validation else None
-        self._test = self._scorer.labelled(test) if test else None
-        held_out = {"validation": validation, "test": test}
-        self.splits = frozenset(name for name, series in held_out.items() if series)
-
-        model = self._scorer.model
-        self._batch_size = self.most_devices = min(config.batch_size, len(train.series))
-        self.scan_shape = self._batch_size, model.tokens(self._train.inputs.shape[1])
-        self.spec, self.state_bytes = model.spec, model.state_bytes
-        self._descent = learner.Descent(config.optimizer, horizon, self.spec)
-        self._compiled_update = learner.compile_update(self._update)
-
-    def metadata(self) -> dict[str, Any]:
-        return self._metadata
-
-    def summary(self) -> dict[str, Any]:
-        return self._files.summary() | self._scorer.tokens(self._files.whole)
-
-    def unused_settings(self) -> dict[str, str]:
-        unused = self._files.unused_settings()
-        if not self._config.model.stride:
-            unused["model.most_tokens"] = "model.stride is 0"
-        if self._files.encoding.labels is None and self._config.optimizer.label_smoothing:
-            unused["optimizer.label_smoothing"] = "the targets are numbers"
-        return unused
-
-    def initial_state(self, seed: Seed) -> State:
-        return self._descent.start(self._scorer.initial_params(jax.random.key(seed)))
-
-    def update(self, state: State, step: int) -> tuple[State, Metrics]:
-        count = len(self._train.targets)
-        indices = data.batch_indices(count, self._batch_size, self._config.seed, step)
-        batch = self._train.take(indices)
-        return self._compiled_update(state, batch, learner.seed_of(self._config), step)
-
-    def validate(self, state: State) -> Metrics:
-        if self._validation is None:
-            return {}
-        return self._scorer.score(state["params"], self._validation, "validation")
-
-    def report(self, state: State) -> Metrics:
-        return {
-            **(self._scorer.score(state["params"], self._test, "test") if self._test else {}),
-            **self.validate(state),
-            "parameter_count": learner.parameter_count(state["params"]),
-        }
-
-    def _update(
-        self, state: State, batch: data.Encoded, seed: Seed, step: Array
-    ) -> tuple[State, Metrics]:
-        dropout_key = jax.random.fold_in(jax.random.key(seed), step)
-        loss, gradients = jax.value_and_grad(self._loss)(
-            state["params"], split_batch(batch), dropout_key
+    def _outputs_of_arrays(self, params: Any, x: Any, lengths: Any, times: Any) -> tuple[Any, Any]:
+        """With an output for each step, also which steps aren't padding."""
+        x, lengths, times = arrays.checked(
+            self.encoding, x, lengths, times, self.config.data.time_axis
         )
-        return self._descent.step(state, loss, gradients, step)
-
-    def _loss(self, params: Any, batch: data.Encoded, dropout_key: Array) -> Array:
-        outputs: Any = self._scorer.model.apply(
-            {"params": params},
-            batch.inputs,
-            batch.lengths,
-            train=True,
-            rngs={"dropout": dropout_key},
-        )
-        if self._scorer.encoding.labels is None:
-            return optax.squared_error(outputs[:, 0], batch.targets).mean()
-        one_hot = jax.nn.one_hot(batch.targets, outputs.shape[-1])
-        targets = optax.smooth_labels(one_hot, self._config.optimizer.label_smoothing)
-        return optax.softmax_cross_entropy(outputs, targets).mean()
-
-
-def evaluate(
-    run: SavedRun,
-    *,
-    source: str | Path | None = None,
-    predictions: str | Path | None = None,
-    labelled: bool | None = None,
-    on_findings: OnFindings = None,
-) -> Metrics:
-    scorer = SeriesScorer(run.config, data.Encoding(**run.metadata["encoding"]))
-    if predictions and user_path(predictions).exists():
-        raise UserError(f"{predictions} already exists; name a new file with --predictions")
-    needs_targets = not (predictions or on_findings)
-    if source:
-        # Wrongly taken for labels, a file's first values are no known classes, but are numbers.
-        is_presumed = needs_targets and scorer.encoding.labels is not None
-        found = series_files.read(run.config, str(source), scorer.encoding, labelled, is_presumed)
-    elif labelled is not None:
-        raise UserError("--labelled and --nolabelled are about the file that --data names")
-    else:
-        found = _test_series(run, scorer.encoding)
-    if needs_targets and not found.has_targets:
-        raise UserError(f"{source} has no labels to score; name a file with --predictions")
-    series = scorer.encoding.encode(found)
-    scored = series.take(np.flatnonzero([one.target is not None for one in found.series]))
-    trained_on = set(run.metadata.get("trained_on", "").split())
-    show_data(
-        summary := series_files.describe(found)
-        | series_files.caveats(found, trained_on)
-        | scorer.tokens(found)
-    )
-
-    shapes = {"params": jax.eval_shape(scorer.initial_params, jax.random.key(0))}
-    params = run.restore(shapes)["params"]
-    result = scorer.score(params, scored, "test") if found.has_targets else {}
-    result["data"] = summary
-    if predictions:
-        if found.series[0].name is None:
-            columns: dict[str, list] = {found.unit: [one.line for one in found.series]}
+        if any(isinstance(array, jax.core.Tracer) for array in (x, lengths, times)):
+            inputs, lengths = traced_features(self.encoding, x, lengths, times)
+            outputs, steps = self.outputs(params, inputs, lengths), jnp.arange(x.shape[1])
         else:
-            columns = {"series": [one.name for one in found.series]}
-        write_predictions(user_path(predictions), columns | scorer.predictions(params, series))
-        result["predictions"] = str(predictions)
-    if on_findings:
-        name = Path(source or run.config.data.test).name or "the test split"
-        on_findings(
-            _findings(
-                scorer, params, scored if found.has_targets else series, name, found.has_targets
+            series = self.encoding.encode(arrays.series_set(x, lengths, times), x.shape[1])
+            outputs, lengths = self._outputs(params, series), series.lengths
+            steps = np.arange(x.shape[1])  # type: ignore[assignment]
+        return outputs, steps[None] < lengths[:, None] if self.encoding.per_step else None
+
+    def _scores(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        """The loss and the accuracy, or the loss and the RMSE in the targets' own units."""
+        known = self.encoding
+        if known.labels:
+            logits, targets = outputs[targets >= 0], targets[targets >= 0]
+            losses = special.logsumexp(logits, axis=1) - logits[np.arange(len(targets)), targets]
+            return {"loss": losses.mean(), "accuracy": np.mean(logits.argmax(axis=1) == targets)}
+        squares = np.ma.masked_invalid(np.where(np.isnan(targets), np.nan, outputs - targets) ** 2)
+        squares.mask = np.isnan(targets)  # A diverged model's NaN must show.
+        own = (squares * np.square(known.target_scale)).reshape(-1, known.outputs)
+        each = zip(known.target_names or (), own.mean(axis=0) ** 0.5, strict=False)
+        scores = {f"rmse_{name}": x for name, x in each if x is not np.ma.masked}
+        return {"loss": squares.mean(), "rmse": own.mean() ** 0.5, **scores}
+
+    def _file_to_score(
+        self, source: str | Path | None, labelled: bool | None, needs_targets: bool
+    ) -> data.SeriesSet:
+        config, known = self.config, self.encoding
+        if source:
+            # Wrongly taken for labels, a file's first values are no known classes, but are numbers.
+            is_presumed = needs_targets and known.labels is not None
+            file = series_files.read(config, str(source), known, labelled, is_presumed)
+            if needs_targets and not file.has_targets:
+                raise UserError(f"{source} has no labels to score; name a file with --predictions")
+            return file
+        if labelled is not None:
+            raise UserError("--labelled and --nolabelled are about the file that --data names")
+        if config.data.test:
+            file = series_files.read(config, config.data.test, known, presumed_labelled=True)
+            self.check_unchanged("data.test", file.fingerprint())
+            return file
+        if config.data.test_fraction:
+            self.check_unchanged("data.train", self.files.whole.fingerprint())
+        if not (config.data.test_fraction and self.files.test):
+            raise UserError("the run has no test data: name a file with --data")
+        return self.files.test
+
+    def _findings(
+        self, params: Any, series: data.Encoded, outputs: np.ndarray, name: str
+    ) -> Findings:
+        known, targets = self.encoding, series.targets
+        errors: Classes | Values
+        if known.labels:
+            errors = Classes(known.labels, targets[targets >= 0], outputs.argmax(-1)[targets >= 0])
+        else:
+            errors = Values(
+                *(known.in_own_units(x)[~np.isnan(targets)] for x in (targets, outputs))
             )
-        )
-    return result
-
-
-def _findings(
-    scorer: SeriesScorer, params: Any, series: data.Encoded, name: str, has_targets: bool
-) -> Findings:
-    known, outputs = scorer.encoding, scorer.outputs(params, series)
-    errors: Classes | Values
-    if known.labels is None:
-        standardised = series.targets, outputs[:, 0]
-        errors = Values(*(x * known.target_scale + known.target_mean for x in standardised))
-    else:
-        errors = Classes(known.labels, series.targets, outputs.argmax(axis=1))
-    count = sequences_to_profile(scorer.model.tokens(series.inputs.shape[1]))
-    sample = series.take(np.random.default_rng(0).permutation(len(outputs))[:count])
-    profiles = profile_model(scorer.model, {"params": params}, sample.inputs, sample.lengths)
-    profiled_on = f"{len(sample.lengths)} series of {name}"
-    if (stride := scorer.model.stride) > 1:
-        profiled_on += f". A token is {stride} steps of a series"
-    return Findings(errors if has_targets else None, name, profiles, profiled_on)
-
-
-def _test_series(run: SavedRun, encoding: data.Encoding) -> data.SeriesSet:
-    config = run.config
-    if config.data.test:
-        test = series_files.read(config, config.data.test, encoding, presumed_labelled=True)
-        run.check_unchanged("data.test", test.fingerprint())
-        return test
-    if config.data.test_fraction:
-        splits = series_files.Splits(config, run.metadata)
-        run.check_unchanged("data.train", splits.whole.fingerprint())
-        if splits.test:
-            return splits.test
-    raise UserError("the run has no test data: name a file with --data")
-
-
-TASK = Task(series_config, _RULES, SeriesLearner, evaluate, ("data.train", "data.test"))
+        count = sequences_to_profile(self.model.tokens(series.inputs.shape[1]))
+        sample = series.take(np.random.default_rng(0).permutation(len(outputs))[:count])
+        profiled_on = f"{len(sample.lengths)} series of {name}"
+        if (stride := self.model.stride) > 1:
+            profiled_on += f". A token is {stride} steps of a series"
+        profiles = self.profiles(params, sample.inputs, sample.lengths)
+        return Findings(errors if len(errors.targets) else None, name, profiles, profiled_on)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ from ml_collections import ConfigDict
 from samu_jax import data
 from samu_jax.data.sources import kind_of
 from samu_jax.errors import UserError
+from samu_jax.training.task import Record
 
 # The kinds of file to which a setting applies, if not to tables alone
 _KINDS = {
     "target": {"table", "npz", "ts"},
     "label_case": {"table", "npz"},
+    "labels_per": {"table", "npz"},
+    "unlabelled": {"table", "npz"},
     "group_column": {"table", "npz"},
     "time_axis": {"npz"},
 }
@@ -23,7 +27,7 @@ _KINDS = {
 class Splits:
     """A run's series. Given its `stored` record, they are read and split as when it began."""
 
-    def __init__(self, config: ConfigDict, stored: dict[str, Any] | None = None) -> None:
+    def __init__(self, config: ConfigDict, stored: Record | None, parent: Record | None) -> None:
         self._config, files = config, config.data
         self._together = stored["keeps_equal_series_together"] if stored else True
         known = data.Encoding(**stored["encoding"]) if stored else None
@@ -31,6 +35,8 @@ class Splits:
         for series in self.whole.series if files.group_column else ():
             if not series.group:
                 raise UserError(f"{self.whole.place_of(series)}: the series has no group")
+        if self.whole.labels and len(self.whole.labels) < 2 and not stored:
+            raise UserError(f"{files.train} has the class {self.whole.labels[0]!r} alone")
         # The same test series for every seed, so that tuning on one never sees another's.
         share = 0 if files.test else files.test_fraction
         rest, self.test = data.hold_out(self.whole, share, 0, self._together)
@@ -42,8 +48,14 @@ class Splits:
         self.train, self.validation = data.hold_out(
             rest, files.validation_fraction, config.seed, self._together
         )
-        self.encoding = known or data.Encoding.fit(self.train, files.differences)
-        self.digests = {series.digest() for series in self.train.series}
+        if not self.train.has_targets:
+            raise UserError(f"{self.whole.source}: no labels are left to train on")
+        self.encoding = known or data.Encoding.fit(self.train, files.differences, files.vocabulary)
+        if parent and "encoding" in parent and not known:
+            self.encoding = self.encoding.inheriting(data.Encoding(**parent["encoding"]))
+        self.digests = trained_on(stored or parent)
+        self.digests |= {series.digest() for series in self.train.series}
+        self.digests |= {_digest(series.group) for series in self.train.series if series.group}
         if files.test:
             self.test = read(config, files.test, self.encoding, presumed_labelled=True)
             if not self.test.has_targets:
@@ -56,13 +68,12 @@ class Splits:
                 )
 
     def metadata(self) -> dict[str, Any]:
+        digests = " ".join(sorted(self.digests))
+        return {"keeps_equal_series_together": self._together, "trained_on": digests}
+
+    def fingerprints(self) -> dict[str, str | None]:
         test = self.test.fingerprint() if self.test and self._config.data.test else None
-        return {
-            "fingerprints": {"data.train": self.whole.fingerprint(), "data.test": test},
-            "encoding": dataclasses.asdict(self.encoding),
-            "keeps_equal_series_together": self._together,
-            "trained_on": " ".join(sorted(self.digests)),
-        }
+        return {"data.train": self.whole.fingerprint(), "data.test": test}
 
     def summary(self) -> dict[str, Any]:
         sizes = (
@@ -72,9 +83,6 @@ class Splits:
         found["splits"] = "{:,} to train on, {:,} to validate and {:,} to test".format(*sizes)
         if self.test:
             found |= caveats(self.test, self.digests)
-            groups = {series.group for series in self.train.series} - {None}
-            if shared := sorted(map(str, groups & {series.group for series in self.test.series})):
-                found["test_groups_in_training"] = shared
         return found
 
     def unused_settings(self) -> dict[str, str]:
@@ -89,6 +97,8 @@ class Splits:
             unused["time_format"] = "there is no data.time_column"
         if self.encoding.labels is None:
             unused["label_case"] = "the targets are numbers"
+        if files.vocabulary and files.differences:
+            unused["differences"] = "token ids have none"
         if files.test and files.test_fraction:
             unused["test_fraction"] = "there is a test file"
         if files.validation_fraction and not self.validation:
@@ -113,15 +123,21 @@ def read(
     # The training data's labels settle which spellings are one class.
     case = layout.label_case if is_training else "keep"
     target = "number" if known.labels is None else "class"
-    layout = dataclasses.replace(layout, target=target, label_case=case)
+    labels_per = "step" if known.per_step else "series"
+    layout = dataclasses.replace(layout, target=target, label_case=case, labels_per=labels_per)
     return data.read_series(
         source, layout, known.expectation(labelled, presumed_labelled or is_training)
     )
 
 
+def trained_on(record: Record | None) -> set[str]:
+    """The digests of the series and groups that a run, or any that it started from, has seen."""
+    return set((record or {}).get("trained_on", "").split())
+
+
 def describe(file: data.SeriesSet) -> dict[str, Any]:
     lengths = [len(series.values) for series in file.series]
-    targets: list[Any] = [series.target for series in file.series if series.target is not None]
+    targets = file.targets
     found: dict[str, Any] = {
         "read": f"{len(file.series):,} series from {Path(file.source).name}",
         "channels": file.channel_names or file.channels,
@@ -136,20 +152,31 @@ def describe(file: data.SeriesSet) -> dict[str, Any]:
     if file.labels:
         counts = collections.Counter(targets)
         found["classes"] = [f"{label} ({counts[label]})" for label in file.labels]
-    elif targets:
-        found["targets"] = f"numbers from {min(targets):.6g} to {max(targets):.6g}"
+    elif len(targets):
+        kind = ", ".join(file.target_names or ["numbers"])
+        found["targets"] = f"{kind} from {targets.min():.6g} to {targets.max():.6g}"
+    if file.per_step:
+        found["labelled_steps"] = (
+            f"{len(targets) // len(file.target_names or [0]):,} of {sum(lengths):,}"
+        )
     return found
 
 
-def caveats(scored: data.SeriesSet, trained_on: set[str]) -> dict[str, int]:
+def caveats(scored: data.SeriesSet, digests: set[str]) -> dict[str, Any]:
     """What a reader of the scores must know."""
     labelled = [series for series in scored.series if series.target is not None]
+    groups = sorted({series.group for series in labelled if series.group})
     counts = {
         "scored_series": len(labelled) * (len(labelled) < len(scored.series)),
         "unlabelled_series": len(scored.series) - len(labelled),
-        "test_series_in_training": sum(series.digest() in trained_on for series in labelled),
+        "test_series_in_training": sum(series.digest() in digests for series in labelled),
+        "test_groups_in_training": [group for group in groups if _digest(group) in digests],
     }
     return {key: count for key, count in counts.items() if count}
+
+
+def _digest(group: str) -> str:
+    return hashlib.blake2b(group.casefold().encode(), digest_size=8).hexdigest()
 
 
 def span(least: int, most: int) -> str:

@@ -1,0 +1,53 @@
+"""Starts a run from what another has learnt."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from samu_jax.errors import UserError
+from samu_jax.training.checkpoints import read_latest
+from samu_jax.training.run_folder import RunFolder
+from samu_jax.training.task import State, Task
+
+
+class Inheritance:
+    """The arrays of the run that `config.init_from` names, checked against the task's own."""
+
+    def __init__(self, task: Task) -> None:
+        folder = RunFolder(task.config.init_from)
+        step, state = read_latest(folder.checkpoints, None, task.learnt)
+        theirs, ours = _by_name(state), _by_name(task.shapes())
+        heads = tuple(f"params/{head}/" for head in task.heads)
+        in_head = {name for name in ours | theirs if f"{name}/".startswith(heads)}
+        misfits = [x for x in ours | theirs if _described(ours.get(x)) != _described(theirs.get(x))]
+        for name in sorted(set(misfits) - in_head, key=lambda x: (not x.startswith("params"), x)):
+            there, here = _described(theirs.get(name)), _described(ours.get(name))
+            raise UserError(
+                f"config.init_from: {name.removeprefix('params/')} is {there} in {folder.path}, "
+                f"but {here} in this model"
+            )
+        fresh = in_head if misfits or not task.keeps_head() else set()
+        self._arrays = {name: x for name, x in theirs.items() if name not in fresh}
+        self.summary = {
+            "started_from": f"step {step:,} of {folder.path}",
+            "started_afresh": sorted(name.removeprefix("params/") for name in fresh & ours.keys()),
+        }
+
+    def applied_to(self, state: State) -> State:
+        def pick(path: Any, own: jax.Array) -> jax.Array:
+            return jax.numpy.asarray(self._arrays.get(_name(path), own), own.dtype)
+
+        return jax.tree.map_with_path(pick, state)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _described(array: Any) -> str:
+    return "absent" if array is None else f"of shape {np.shape(array)}"

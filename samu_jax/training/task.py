@@ -1,0 +1,155 @@
+"""What the trainer asks of a task. `supervised.py` answers most of it for all but PPO."""
+
+import abc
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jax import Array
+from ml_collections import ConfigDict
+
+from samu_jax.errors import UserError
+from samu_jax.models import CellSpec
+from samu_jax.ops.sharding import replicate
+from samu_jax.paths import user_path
+from samu_jax.training.config import cell_spec, make_config
+from samu_jax.training.settings import OF_EVERY_TASK, Settings
+
+State = dict[str, Any]  # A pytree of arrays, with the model's parameters under "params"
+Metrics = dict[str, Any]
+Record = dict[str, Any]  # A run's `run.json`, with its task's `metadata`
+Seed = Any  # An int, or `seed_of(config)` as it passes through `jit`
+
+
+class Learner(abc.ABC):
+    """Trains a task's model. Everything that changes is in the state."""
+
+    scan_shape: tuple[int, int]  # The (batch, time) of the cell's input
+    state_bytes: int  # For one sequence, over all layers, directions and buffers
+    most_devices: int  # The update can be spread over any number of devices that divides this.
+    # Whether an update calls a simulator, which must never be sent a diverged policy's actions.
+    steps_on_host = False
+
+    @abc.abstractmethod
+    def initial_state(self, seed: Seed) -> State:
+        """Compiled functions take the seed as an argument, so that all seeds share their code."""
+
+    @abc.abstractmethod
+    def update(self, state: State, step: int) -> tuple[State, Metrics]:
+        """Queues update number `step`, counted from 0, and doesn't wait for the device."""
+
+    def summarize(self, metrics: Metrics, step: int) -> dict[str, float]:
+        """The row that is logged, from that update's metrics as NumPy arrays."""
+        return {name: float(value) for name, value in metrics.items()}
+
+    @abc.abstractmethod
+    def validate(self, state: State) -> Metrics: ...
+
+    @abc.abstractmethod
+    def result(self, state: State) -> Metrics:
+        """The only use of test data."""
+
+    def close(self) -> None:
+        """Lets go of whatever it holds, such as simulators, however the run ended."""
+        return
+
+
+class Task(abc.ABC):
+    """A problem, its model and its scores. It reads no file until one is needed.
+
+    Attributes:
+        config: The run's settings.
+        stored: What `metadata` returned when the run began; None while it is beginning.
+        parent: Likewise, of the run that `config.init_from` names.
+    """
+
+    name: ClassVar[str]
+    settings: ClassVar[Settings] = OF_EVERY_TASK
+    score = "loss"  # That by which cells are compared
+    higher_is_better = False
+    splits = frozenset({"validation", "test"})  # Those for which there is data
+    heads: tuple[str, ...] = ("head",)  # The parameters that may start afresh in fine-tuning
+    learnt: tuple[str, ...] = ("params",)  # The parts of the state that using the model needs
+    model: Any
+
+    def __init__(
+        self, config: ConfigDict, stored: Record | None = None, parent: Record | None = None
+    ) -> None:
+        self.config, self.stored, self.parent = config, stored, parent
+
+    @classmethod
+    def default_config(cls) -> ConfigDict:
+        """Returns a config with the task's defaults."""
+        return make_config(vars(cls).get("name", f"{cls.__module__}:{cls.__name__}"), cls.settings)
+
+    @functools.cached_property
+    def spec(self) -> CellSpec:
+        """The cell that the config describes. `spec.build()` makes one."""
+        return cell_spec(self.config)
+
+    @abc.abstractmethod
+    def learner(self, horizon: int) -> Learner:
+        """`horizon` is the length of the learning rate's schedule."""
+
+    @abc.abstractmethod
+    def shapes(self) -> State:
+        """Of the `learnt` parts of the state."""
+
+    @abc.abstractmethod
+    def evaluate(self, state: State, report: bool = False) -> Metrics:
+        """Any further keywords are `samu-eval`'s options. For a report, it adds "findings"."""
+
+    def metadata(self) -> dict[str, Any]:
+        """JSON that using the run needs beside the config, such as a normalisation."""
+        return {}
+
+    def fingerprints(self) -> dict[str, str | None]:
+        """A hash of the data, for each setting that names a file."""
+        paths = {key: self.config[key] for key, setting in self.settings.items() if setting.is_file}
+        return {key: _file_hash(path) if path else None for key, path in paths.items()}
+
+    def summary(self) -> dict[str, Any]:
+        """What was read, for the user to check. Each value is a number, a text or some texts."""
+        return {}
+
+    def unused_settings(self) -> dict[str, str]:
+        """The keys that have no effect on this job, each with the reason."""
+        return {}
+
+    def keeps_head(self) -> bool:
+        """Whether the outputs of the parent's head mean what this one's must, if its shape fits."""
+        return True
+
+    def check_unchanged(self, key: str, fingerprint: str | None) -> None:
+        """Of the file that this setting names."""
+        if self.stored and fingerprint != self.stored["fingerprints"][key]:
+            raise UserError(
+                f"{self.config[key]} has changed since training, so it no longer has the run's "
+                "test data; name a file to score with --data"
+            )
+
+
+def _file_hash(path: str) -> str:
+    with user_path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seed_of(config: ConfigDict) -> np.uint32:
+    return np.uint32(config.seed)  # `jit` would take an int for a signed one.
+
+
+def keys_for(*uses: str) -> Callable[[Seed, str], Array]:
+    """Returns `key(seed, use)`, which is independent for each use. Stored runs fix their order."""
+    return lambda seed, use: jax.random.fold_in(jax.random.key(seed), uses.index(use))
+
+
+def compile_update(update: Callable[..., tuple[State, Metrics]]) -> Callable[..., Any]:
+    """It takes the state first, and reuses its memory. Every device gets all of the results."""
+    return jax.jit(lambda *arguments: replicate(update(*arguments)), donate_argnums=0)
+
+
+def parameter_count(params: Any) -> int:
+    return sum(x.size for x in jax.tree.leaves(params))
