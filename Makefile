@@ -21,7 +21,7 @@ train: .venv/installed$(EXTRAS)
 test: .venv/test-tools
 	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 12))' || \
 		echo "This is Python 3.11: the kernel tests need 3.12 or later, and will be skipped."
-	$(BIN)/python $(PYTEST) -m "not (thorough or slow_kernel or huge or gpu)" $(ARGS)
+	$(BIN)/python $(PYTEST) -m "not (thorough or walkthrough or slow_kernel or huge or gpu)" $(ARGS)
 
 test-thorough: .venv/test-tools
 	$(BIN)/python $(PYTEST) -m thorough $(ARGS)

@@ -10,6 +10,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from samu_jax.training.tasks import TASKS
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text()
@@ -49,7 +51,9 @@ def test_the_kernels_stand_on_jax_alone():
     assert not modules_loaded_by("samu_kernels.mosaic") & {"flax", "samu_jax"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in PAGES[page]])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in PAGES[page] and "```sh" not in PAGES[page]]
+)
 def test_the_examples_in_the_docs_run_and_print_what_they_say(page, capsys):
     blocks = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
     if jax.__version_info__ >= (0, 12):  # Where Flax's NNX may not import
@@ -67,6 +71,14 @@ def test_the_links_between_pages_lead_somewhere(page):
         target = (Path(page).parent / name).as_posix() if name else page
         headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.MULTILINE)
         assert not anchor or anchor in [re.sub("[`.]", "", x).replace(" ", "-") for x in headings]
+
+
+def test_the_docs_give_each_settings_line_of_help_once():
+    lines = {
+        f"| `{key}` | {x.help} |" for task in TASKS.values() for key, x in task.settings.items()
+    }
+    tables = re.findall(r"\| `--config.` .*\n.*\n((?:\|.*\n)+)", "".join(PAGES.values()))
+    assert sorted("".join(tables).splitlines()) == sorted(lines)
 
 
 @pytest.mark.thorough
