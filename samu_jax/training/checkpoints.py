@@ -44,9 +44,11 @@ class Checkpoints:
         # As NumPy arrays, which record no devices, so that any machine can restore them.
         state = jax.tree.map(np.asarray, state)
         try:
-            with self._open() as folder:
-                ocp.save_checkpointables(folder / _UNCHECKED, jax.tree.map(_storable, state))
-            found = jax.tree.leaves(self._read(_UNCHECKED, state))
+            (self._folder / _UNCHECKED).mkdir()
+            # `ocp.save_checkpointables` would wait for the other processes, which save nothing.
+            with self._open() as folder, ocp.training.Checkpointer(folder / _UNCHECKED) as writer:
+                writer.save_checkpointables(step, jax.tree.map(_storable, state))
+            found = jax.tree.leaves(self._read(f"{_UNCHECKED}/{step}", state))
             if [x.tobytes() for x in found] != [x.tobytes() for x in jax.tree.leaves(state)]:
                 raise ValueError("it reads back with other values")
         except Exception as error:  # Orbax and TensorStore share no base class.
@@ -55,7 +57,8 @@ class Checkpoints:
                 f"the checkpoint of step {step} could not be saved in {self._folder}, and the ones "
                 f"before it are kept: {str(error).partition(chr(10))[0]}"
             ) from error
-        (self._folder / _UNCHECKED).rename(self._folder / str(step))
+        (self._folder / _UNCHECKED / str(step)).rename(self._folder / str(step))
+        self._clear_leftovers()
         for old in self.steps()[:-_KEPT]:
             shutil.rmtree((self._folder / str(old)).rename(self._folder / _DISCARDED))
 

@@ -55,7 +55,8 @@ def test_adding_asks_for_one_marked_number_from_each_half():
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", ["selective_copying", "adding"])
 def test_a_memory_task_is_learned_and_scored_at_other_lengths(tmp_path, name):
-    sizes = dict(memory__length=12, memory__test_lengths="30", memory__copies=2, memory__symbols=4)
+    sizes = dict(memory__length=12, memory__test_lengths="30")
+    sizes |= {} if name == "adding" else dict(memory__copies=2, memory__symbols=4)
     config = changed(training.load_config("memory"), memory__name=name, steps=400, **sizes)
     result = training.train(changed(config, model__layers=1, model__state_size=32), tmp_path)
     assert result["test_rmse"] < 0.1 if name == "adding" else result["test_accuracy"] > 0.9

@@ -208,6 +208,7 @@ def test_every_task_has_a_report(case, tmp_path):
     )
     scores = training.evaluate(tmp_path / "run", report=tmp_path / "old.html")
     page = Path(scores.pop("report")).read_text()
+    scores.pop("data", None)  # That of the test data alone
     assert scores == {key: result[key] for key in scores}
     assert re.findall("<code>(.*?)</code>", page) == paths
     assert sign in page

@@ -197,14 +197,14 @@ def test_a_run_resumes_and_reports_in_a_folder_with_special_characters(run, caps
 
 @pytest.mark.parametrize("fault", ["file", "values"])
 def test_a_checkpoint_that_cannot_be_read_back_never_counts(run, monkeypatch, fault):
-    save, before = ocp.save_checkpointables, contents(run / "checkpoints")
+    save, before = ocp.training.Checkpointer.save_checkpointables, contents(run / "checkpoints")
 
-    def lossy(path, state):
-        save(path, jax.tree.map(np.zeros_like, state) if fault == "values" else state)
+    def lossy(self, step, state):
+        save(self, step, jax.tree.map(np.zeros_like, state) if fault == "values" else state)
         if fault == "file":
-            (path / "params" / "manifest.ocdbt").unlink()
+            (self.directory / str(step) / "params" / "manifest.ocdbt").unlink()
 
-    monkeypatch.setattr(ocp, "save_checkpointables", lossy)
+    monkeypatch.setattr(ocp.training.Checkpointer, "save_checkpointables", lossy)
     with pytest.raises(UserError, match="step 6 could not be saved"):
         training.train(tiny_config(steps=8), run)
     assert contents(run / "checkpoints") == before
