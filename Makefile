@@ -6,7 +6,7 @@ EXTRAS ?=
 ARGS ?=
 
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 PINNED := --constraint requirements/constraints.txt
 ORACLES := --no-deps --requirement requirements/oracles.txt
 PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal

@@ -18,7 +18,6 @@ from study_tables import CELLS, PROFILED, RESULTS, USES
 
 from samu_jax import comparison, training
 from samu_jax.comparison.records import to_csv
-from samu_jax.training.findings import Findings
 
 
 class Task(NamedTuple):
@@ -81,10 +80,8 @@ def controller_use(folder: Path, record: comparison.Record) -> list[float]:
     """The share of its range that each control spans, as a mean over layers, for the first seed."""
     if record.cell not in PROFILED or record.seed != 0:
         return [math.nan] * len(USES)
-    found: list[Findings] = []
-    run = folder / record.cell.replace(":", "-") / record.tuned / "seed-0"
-    training.evaluate(run, on_findings=found.append)
-    layers: Any = found[0].profiles.values()
+    run = training.load(folder / record.cell.replace(":", "-") / record.tuned / "seed-0")
+    layers = run.task.evaluate(run.state, report=True)["findings"].profiles.values()
     return np.mean([(layer.eta.use, layer.delta.use) for layer in layers], axis=0).tolist()
 
 
