@@ -35,7 +35,8 @@ def shown(interval: Interval, decimals: int = 3, sign: str = "") -> str:
 
 def score_title(run: Record) -> str:
     score, direction = run.score, "higher" if run.sign > 0 else "lower"
-    return f"Test {score.replace('_', ' ').replace('rmse', 'RMSE')} ({direction} is better)"
+    name = score.upper() if score in ("rmse", "mse") else score.replace("_", " ")
+    return f"Test {name} ({direction} is better)"
 
 
 def table(summaries: Sequence[Summary]) -> str:
@@ -51,7 +52,7 @@ def table(summaries: Sequence[Summary]) -> str:
             score_title(run): shown(summary.score, decimals),
             f"Minus `{first.cell}`": difference,
             "Verdict": f"{lost} diverged" if lost else summary.verdict,
-            **({"Tuned": run.tuned} if run.tuned else {}),
+            **({"Tuned": run.tuned} if any(s.runs[0].tuned for s in summaries) else {}),
             "Parameters": f"{run.parameters:,}",
             "State bytes": f"{run.state_bytes:,}",
             "Training s": f"{run.seconds:.{1 if run.seconds < 10 else 0}f}",

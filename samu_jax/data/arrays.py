@@ -20,6 +20,7 @@ def checked(
     known: Encoding, x: Any, lengths: Any, times: Any, time_axis: int
 ) -> tuple[Any, Any, Any]:
     """Returns `x` as [series, time, channels]. `time_axis` is that of the training file."""
+    x = by_name(x, known.step_names, known.channel_names, known.channels)
     if isinstance(x, list | tuple) and len({len(series) for series in x if np.ndim(series)}) > 1:
         x, times = (None if part is None else _stacked(part) for part in (x, times))
     x, lengths, times = (
@@ -45,6 +46,19 @@ def checked(
             f"the run's data had {'no ' * (not known.has_times)}times, so `times` {needed}"
         )
     return x, lengths, times
+
+
+def by_name(x: Any, steps: list[str] | None, channels: list[str] | None, count: int = 1) -> Any:
+    """Takes a DataFrame's columns by training's names: those of steps, or else of channels."""
+    if isinstance(x, list | tuple) and len(x) and hasattr(x[0], "columns") and not steps:
+        return [by_name(frame, None, channels)[0] for frame in x] if channels else x
+    if not (hasattr(x, "columns") and (wanted := steps or channels)):
+        return x
+    columns = {str(name).casefold(): name for name in x.columns}
+    if lacking := [name for name in wanted if name.casefold() not in columns]:
+        raise UserError(f"the DataFrame lacks the training file's column {lacking[0]!r}")
+    values = x[[columns[name.casefold()] for name in wanted]].to_numpy(float)
+    return values.reshape(len(values), -1, count) if steps else values[None]
 
 
 def series_set(x: np.ndarray, lengths: np.ndarray | None, times: np.ndarray | None) -> SeriesSet:

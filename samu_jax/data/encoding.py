@@ -24,7 +24,7 @@ class Encoded(NamedTuple):
         return Encoded(*(x[indices] for x in self))
 
 
-def _mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:
+def mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:
     present = np.ma.masked_invalid(columns)
     mean, scale = present.mean(axis=0).filled(0), present.std(axis=0).filled(0)
     # A constant column's deviation is rounding error, which must not be scaled up.
@@ -71,8 +71,8 @@ class Encoding:
         if train.labels is None:
             count = len(train.target_names or [""])
             rows = [np.reshape(s.target, (-1, count)) for s in train.series if s.target is not None]
-            target_mean, target_scale = _mean_and_scale(np.concatenate(rows))
-        mean, scale = _mean_and_scale(steps)
+            target_mean, target_scale = mean_and_scale(np.concatenate(rows))
+        mean, scale = mean_and_scale(steps)
         if vocabulary:
             mean[: train.channels], scale[: train.channels] = (
                 [x] * train.channels for x in (0.0, 1.0)

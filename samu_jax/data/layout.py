@@ -3,11 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import ClassVar
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """The settings of `config.data` under these names; docs/data.md explains them."""
+
+    is_timeline: ClassVar[bool] = False  # Whether the rows are the steps of one unlabelled series
 
     series_column: str = ""
     time_column: str = ""

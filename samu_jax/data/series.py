@@ -20,12 +20,18 @@ class Series(NamedTuple):
     line: int  # Where the file has it
     name: str | None = None  # What the file calls it
     group: str | None = None  # Such as its subject
-    stamps: np.ndarray | None = None  # The times as the file spells them, with a label for each
+    stamps: np.ndarray | None = (
+        None  # The times as the file spells them, where outputs will need them
+    )
 
     def digest(self) -> str:
         """The same for series that a model can't tell apart, from whatever kind of file."""
         gaps = np.zeros(0) if self.times is None else np.diff(self.times)
-        numbers = np.concatenate([self.values.ravel(), gaps]).astype(np.float32)
+        numbers = np.concatenate([self.values.ravel(), gaps])
+        # A copy may have been saved in float32, unless that would have blurred the series.
+        present = self.values[~np.isnan(self.values)]
+        if len(present) and np.abs(present).max() < 1e4 * np.ptp(present):
+            numbers = numbers.astype(np.float32)
         # Adding zero turns -0.0 into 0.0. NaN has many spellings, too.
         canonical = np.where(np.isnan(numbers), np.inf, numbers + 0)
         return hashlib.blake2b(canonical.tobytes(), digest_size=8).hexdigest()
@@ -44,6 +50,7 @@ class SeriesSet:
     unit: str = "line"  # What `Series.line` counts
     per_step: bool = False
     target_names: list[str] | None = None  # If there are several
+    time_column: str | None = None
     time_format: str = "number"
     ignored: list[str] = dataclasses.field(default_factory=list)  # The names of columns
 

@@ -88,6 +88,6 @@ def read_series(
             raise UserError(f"{source}: save it as a .csv, .tsv, .npz or .ts file")
         else:
             data = ts_format.read(source, _text(source, path), layout, expected)
-    if expected is None and not data.has_targets:
+    if not (expected or data.has_targets or layout.is_timeline):
         raise UserError(f"{source}: the file has no labels or targets to train on")
     return data

@@ -15,6 +15,7 @@ _USUAL_NAMES = {"series": ("series", "series_id", "id"), "label": ("label", "cla
 _NAMELESS = re.compile(r"|unnamed: \d+(\.\d+)?|index|level_0|\.\.\.\d+")  # From pandas and R
 _R_NAMELESS = re.compile(r"X(\.\d+)?")  # Or else a real channel
 _NAMES_OF_IDS = re.compile(r"subject|participant|patient|user|session|trial|.*(_|\b)(id|no|nr)")
+_NAMES_OF_DATES = "date", "time", "timestamp", "datetime", "ds"
 _ENOUGH_ROWS = 10  # With fewer, a column may count them by chance.
 
 
@@ -29,6 +30,8 @@ def header_names(layout: Layout) -> set[str]:
     """Casefolded names by which a header can be told from the data."""
     given = [getattr(layout, f"{role}_column").casefold() for role in _ROLES]
     given += map(str.strip, layout.label_column.casefold().split(","))
+    if layout.is_timeline:
+        return {*given, *_NAMES_OF_DATES} - {""}
     return {*given, *(name for names in _USUAL_NAMES.values() for name in names)} - {""}
 
 
@@ -41,7 +44,11 @@ def matches(setting: str, names: list[str]) -> dict[str, list[str]]:
 def columns_of(table: Table, layout: Layout, expected: Expectation | None) -> Columns:
     source, given = table.source, {role: getattr(layout, f"{role}_column") for role in _ROLES}
     header = table.header or [str(place) for place in range(1, table.width + 1)]
-    if table.header:
+    if layout.is_timeline:
+        usual = [name for name in header if name.casefold() in _NAMES_OF_DATES]
+        header = header if usual or header[0] else ["time", *header[1:]]  # pandas' index of dates
+        given = {"time": layout.time_column or [*usual, header[0]][0], "label": ""}
+    elif table.header:
         if expected and expected.labelled is not None:
             raise UserError(f"{source} has a header, so --labelled and --nolabelled don't apply")
     elif expected and not _is_labelled(table, expected):
@@ -67,7 +74,7 @@ def columns_of(table: Table, layout: Layout, expected: Expectation | None) -> Co
     spoken_for = set(map(str.casefold, expected.ignored)) if expected else spoken_for
     spoken_for |= set() if layout.time_column else {layout.group_column.casefold()}
     roles: dict[str, int] = {}
-    for role, name in given.items():
+    for role, name in [("time", given["time"])] if layout.is_timeline else given.items():
         wanted = [name.casefold()] if name else set(_USUAL_NAMES.get(role, ())) - spoken_for
         found = [names.index(x) for x in wanted if x in names]
         is_needed = given["time"] and role in ("time", "series")

@@ -45,6 +45,8 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
 
     known = expected.value_names if expected else set()
     is_settled = layout.channel_columns or (expected and expected.length == len(columns.values))
+    if layout.is_timeline:
+        texts["series"] = np.full(len(lines), "the file", object)
     ids = None if times is None else texts["series"]
     places = {
         name: index
@@ -66,8 +68,9 @@ def read(source: str, text: str, layout: Layout, expected: Expectation | None) -
     else:  # By name, so that the order of the columns changes nothing.
         channels = [places[name] for name in sorted(places)]
         names = [columns.names[columns.values[index]] for index in channels]
-        data = dataclasses.replace(data, channel_names=names)
-        series = _series_of_steps(data, texts, times, values[:, channels])
+        time_column = columns.names[columns.roles["time"]]
+        data = dataclasses.replace(data, channel_names=names, time_column=time_column)
+        series = _series_of_steps(data, texts, times, values[:, channels], layout)
     data = dataclasses.replace(data, series=list(series))
     table_doubts.check_last_row(data)
     is_presumed = expected.step_names if expected else not layout.label_column
@@ -113,7 +116,7 @@ def _series_of_rows(source: str, texts: dict, values: np.ndarray) -> Iterator[Se
 
 
 def _series_of_steps(
-    data: SeriesSet, texts: dict, times: np.ndarray, values: np.ndarray
+    data: SeriesSet, texts: dict, times: np.ndarray, values: np.ndarray, layout: Layout
 ) -> Iterator[Series]:
     source, lines = data.source, texts["line"]
     is_clock = data.time_format.startswith(("%H", "%I"))
@@ -127,7 +130,7 @@ def _series_of_steps(
             raise UserError(f"{source}, line {second}: {quote(name)} had this time on line {first}")
         if is_clock and (gaps > 12 * 3600).any() and (order != rows).any():
             raise UserError(f"{source}, line {line}: {quote(name)} may cross midnight; add dates")
-        stamps = texts["time"][order] if data.per_step else None
+        stamps = texts["time"][order] if data.per_step or layout.is_timeline else None
         if data.per_step and (labels := [texts[x][order] for x in texts if x.startswith("label")]):
             label = np.column_stack(labels)
         yield Series(values[order], times[order], label, line, name, group, stamps)

@@ -1,6 +1,7 @@
 """Models that are built around any of the cells."""
 
 from samu_jax.models.agent import Agent
+from samu_jax.models.forecaster import Forecaster
 from samu_jax.models.generation import generate
 from samu_jax.models.hawk import Hawk, RecurrentBlock
 from samu_jax.models.registry import CELLS, CellEntry, CellSpec
@@ -12,6 +13,7 @@ __all__ = [
     "Agent",
     "CellEntry",
     "CellSpec",
+    "Forecaster",
     "Hawk",
     "RecurrentBlock",
     "SeriesModel",

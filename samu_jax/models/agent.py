@@ -42,7 +42,7 @@ class Agent(nn.Module):
     def initial_params(self, key: Array) -> Any:
         agent = self.clone(spec=self.spec.for_init(), real_time=False)
         example = agent.initialize_carry((1,)), jnp.zeros((1, 1, self.observation_size))
-        return agent.init(key, *example)["params"]
+        return nn.unbox(agent.init(key, *example)["params"])
 
     @nn.nowrap
     def noise(self, key: Array, batch: tuple[int, ...]) -> Array:

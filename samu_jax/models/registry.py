@@ -1,7 +1,6 @@
 """Cells by name, all sized by the real scalars that they carry."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -146,8 +145,7 @@ class CellSpec:
         """One sequence's state, which is float32 whatever `dtype` is."""
         if isinstance(cell := self.build(), LinearCell):
             return 4 * cell.state_size
-        start = functools.partial(cell.initialize_carry, input_shape=(self.state_size,))
-        carry = jax.eval_shape(start, jax.eval_shape(jax.random.key, 0))
+        carry = jax.eval_shape(lambda: cell.initialize_carry(jax.random.key(0), (self.state_size,)))
         return 4 * sum(leaf.size for leaf in jax.tree.leaves(carry))
 
     def resolved_implementation(self, batch: int, time: int) -> str:

@@ -20,7 +20,10 @@ class RecurrentLayer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch time width"], mask: Bool[Array, "batch time"], train: bool
+        self,
+        x: Float[Array, "batch time width"],
+        mask: Bool[Array, "batch time"] | None,
+        train: bool,
     ) -> Float[Array, "batch time width"]:
         def direction(name: str) -> RNN:
             return RNN(self.spec.build(name))

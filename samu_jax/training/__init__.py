@@ -7,8 +7,9 @@ from samu_jax.training.loop import train
 from samu_jax.training.saved_run import Run, load
 from samu_jax.training.settings import Setting
 from samu_jax.training.supervised import Supervised
-from samu_jax.training.tasks import PPO, Memory, Series, Stream, Text
+from samu_jax.training.tasks import PPO, Forecast, Memory, Series, Stream, Text
 
+forecast_config = Forecast.default_config
 memory_config = Memory.default_config
 ppo_config = PPO.default_config
 series_config = Series.default_config
@@ -21,6 +22,7 @@ __all__ = [
     "Setting",
     "Supervised",
     "evaluate",
+    "forecast_config",
     "load",
     "load_config",
     "memory_config",

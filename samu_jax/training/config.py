@@ -56,7 +56,7 @@ def type_of(config: ConfigDict, key: str) -> type:
 def option_value(text: str) -> Any:
     """A cell's option has no declared type, so it is what it looks like: 3, 0.5, true or a word."""
     try:
-        return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
     except (ValueError, SyntaxError):
         return text
 
@@ -100,6 +100,17 @@ def cell_spec(config: ConfigDict) -> CellSpec:
     if options and (unknown := options.keys() - entry.keywords.keys()):
         known = ", ".join(key for key in entry.keywords if key not in entry.settings) or "none"
         raise UserError(f"the cell {model.cell} has no option {min(unknown)}; it has {known}")
+    for key, value in options.items():
+        kind = type(entry.keywords[key])
+        options[key] = str(value) if kind is str else value
+        if (
+            kind in (bool, int, float)
+            and value is not None
+            and type(value) not in (kind, int if kind is float else kind)
+        ):
+            raise UserError(
+                f"config.{OPTIONS}{key} is {value!r}, but must be of type {kind.__name__}"
+            )
     options |= {key: model[key] for key in entry.settings if key != "implementation"}
     try:
         spec = CellSpec(model.cell, model.state_size, options, model.implementation, model.dtype)

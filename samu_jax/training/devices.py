@@ -57,7 +57,11 @@ class Spread:
 
     def here(self, state: Any) -> Any:
         """This process's own copy, on one device."""
-        return state if self.count == 1 else jax.tree.map(lambda x: x.addressable_data(0), state)
+        return state if self.count == 1 else jax.tree.map(_local, state)
+
+
+def _local(array: Any) -> Any:
+    return array.addressable_data(0) if isinstance(array, jax.Array) else array
 
 
 def from_leader(tree: Any) -> Any:

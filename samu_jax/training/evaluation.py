@@ -52,8 +52,11 @@ def evaluate(
     given = {k: v for k, v in {"source": source, **options}.items() if v is not None}
     taken = inspect.signature(run.task.evaluate).parameters
     if name := next((name for name in [*OPTIONS, *given] if name in given.keys() - taken), None):
-        flag = OPTIONS[name].flag if name in OPTIONS else name
-        raise UserError(f"--{flag} does not apply to a run of the task {run.config.task!r}")
+        if name not in OPTIONS:
+            raise UserError(f"evaluate has no keyword {name}; it has {', '.join(OPTIONS)}")
+        raise UserError(
+            f"--{OPTIONS[name].flag} does not apply to a run of the task {run.config.task!r}"
+        )
     if not 0 <= given.get("seed", 0) < 2**32:
         raise UserError(f"--seed is {given['seed']}, but must be from 0 to 2**32 - 1")
     if not report:

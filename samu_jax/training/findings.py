@@ -27,8 +27,17 @@ class Returns(NamedTuple):
     by_seed: dict[int, np.ndarray]
 
 
+class Forecasts(NamedTuple):
+    """A few windows, each a row of every array, in the data's own units."""
+
+    titles: Sequence[str]
+    contexts: np.ndarray
+    targets: np.ndarray
+    by_method: dict[str, np.ndarray]
+
+
 class Findings(NamedTuple):
-    errors: Classes | Values | Returns | None  # None for data with no targets
+    errors: Classes | Values | Returns | Forecasts | None  # None for data with no targets
     errors_on: str  # The data behind them, in a few words; empty if the task has no errors to show
     profiles: dict[str, Profile]
     profiled_on: str

@@ -1,5 +1,6 @@
 """Starts a run from what another has learnt."""
 
+import re
 from typing import Any
 
 import jax
@@ -7,8 +8,12 @@ import numpy as np
 
 from samu_jax.errors import UserError
 from samu_jax.training.checkpoints import read_latest
+from samu_jax.training.config import settings_of
 from samu_jax.training.run_folder import RunFolder
 from samu_jax.training.task import State, Task
+
+# Without changing any shape. The first also covers its options.
+_CHANGE_THE_CELL = "model.cell", "model.control_scale", "model.encoder"
 
 
 class Inheritance:
@@ -27,6 +32,13 @@ class Inheritance:
                 f"config.init_from: {name.removeprefix('params/')} is {there} in {folder.path}, "
                 f"but {here} in this model"
             )
+        given, stored = settings_of(task.config), settings_of(folder.config())
+        for key in sorted(x for x in given | stored if x.startswith(_CHANGE_THE_CELL)):
+            if given.get(key) != stored.get(key):
+                raise UserError(
+                    f"config.init_from: {key} is {stored.get(key)!r} in {folder.path}, but "
+                    f"{given.get(key)!r} here, so the weights would compute something else"
+                )
         fresh = in_head if misfits or not task.keeps_head() else set()
         self._arrays = {name: x for name, x in theirs.items() if name not in fresh}
         self.summary = {
@@ -36,7 +48,8 @@ class Inheritance:
 
     def applied_to(self, state: State) -> State:
         def pick(path: Any, own: jax.Array) -> jax.Array:
-            return jax.numpy.asarray(self._arrays.get(_name(path), own), own.dtype)
+            name = re.sub("^latest/", "params/", _name(path))  # Under `keep_best`, both start so.
+            return jax.numpy.asarray(self._arrays.get(name, own), own.dtype)
 
         return jax.tree.map_with_path(pick, state)
 

@@ -56,13 +56,16 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
             fingerprints, summary = task.fingerprints(), task.summary()
             learner = stack.enter_context(contextlib.closing(task.learner(horizon)))
             if refuses_unused and not stored:
-                refuse_unused(config, unused_by_cell(config) | task.unused_settings())
+                unused = unused_by_cell(config) | task.unused_settings()
+                if config.get("keep_best") and "validation" not in task.splits:
+                    unused["keep_best"] = "there is no validation data"
+                refuse_unused(config, unused)
             spread = spread_for(config, learner)
             inheritance = Inheritance(task) if parent and devices.is_leader() else None
         devices.check_same([settings, fingerprints])
         scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
         origin = inheritance.summary if inheritance else (stored or {}).get("origin", {})
-        metadata = {"fingerprints": fingerprints, "origin": origin, **task.metadata()}
+        metadata = {"fingerprints": fingerprints, "origin": origin, **task.record()}
 
         journal, start, state = None, 0, None
         with devices.all_or_none():
@@ -125,7 +128,7 @@ def run_updates(
     host logs and builds a batch. That costs at most one update after a non-finite loss.
     """
 
-    def record(step: int, on_device: Metrics, validated: State | None = None) -> None:
+    def record(step: int, on_device: Metrics, validated: State | None = None) -> Metrics:
         metrics = learner.summarize(jax.device_get(on_device), step - 1)
         if validated is not None:
             metrics |= learner.validate(spread.here(validated))
@@ -135,6 +138,7 @@ def run_updates(
             raise NonFiniteError(f"the {name} is not finite at step {step}{kept}")
         if journal:
             journal.record(step, metrics, is_milestone=validated is not None)
+        return metrics
 
     unread: Metrics | None = None
     for step in steps:
@@ -149,8 +153,8 @@ def run_updates(
         is_saved = step == config.steps or step % config.checkpoint_every == 0
         # The next update overwrites the state, and only one that is known to be finite is saved.
         if is_milestone or is_saved or step == steps[-1] or learner.steps_on_host:
-            record(step, on_device, state if is_milestone else None)
-            unread = None
+            metrics, unread = record(step, on_device, state if is_milestone else None), None
+            state = learner.after_validation(state, metrics, step) if is_milestone else state
         if journal and is_saved:
             journal.save(step, state)
     return state

@@ -39,6 +39,7 @@ def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
 def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     """Gives each setting that format 3 added the value under which the run was made."""
     added = {"init_from": "", "model.cell_options": {}} | _ADDED_IN_FORMAT_3.get(config["task"], {})
+    added |= {} if config["task"] == "ppo" else {"keep_best": False}
     return unflatten_dict(added | flatten_dict(config, sep="."), sep=".")
 
 

@@ -1,6 +1,7 @@
 """A run folder, open for use."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,11 @@ class Run:
         """The classes, in the order of `predict_proba`'s last axis; None if there are none."""
         return getattr(self.task, "labels", None)
 
+    @property
+    def channels(self) -> list[str] | None:
+        """Their names, in the order of `x`'s last axis; None if the data gave none."""
+        return getattr(self.task, "channels", None)
+
     def predict(self, x: Any, lengths: Any = None, **options: Any) -> Any:
         """Returns a label or the numbers for each series, or for each step if training had those.
 
@@ -47,13 +53,11 @@ class Run:
             lengths: Of each series, if shorter ones are padded with anything but NaN.
             **options: `times`, [series, time], if the training data had them.
         """
-        options |= {} if lengths is None else {"lengths": lengths}
-        return self._method("predict")(self.params, x, **options)
+        return self._called("predict", x, lengths=lengths, **options)
 
     def predict_proba(self, x: Any, lengths: Any = None, **options: Any) -> Any:
         """Returns each class's probability. `jax.jit` and `jax.export` take it as it is."""
-        options |= {} if lengths is None else {"lengths": lengths}
-        return self._method("predict_proba")(self.params, x, **options)
+        return self._called("predict_proba", x, lengths=lengths, **options)
 
     def generate(
         self,
@@ -84,6 +88,14 @@ class Run:
     def policy(self, seed: int = 0) -> Any:
         """Returns the `Policy` of one of the run's seeds, counted from 0 as in its `returns`."""
         return self._method("policy")(self.state, seed)
+
+    def _called(self, name: str, x: Any, **options: Any) -> Any:
+        given = {key: value for key, value in options.items() if value is not None}
+        try:
+            inspect.signature(self._method(name)).bind(self.params, x, **given)
+        except TypeError as error:
+            raise UserError(f"{name}() of the task {self.config.task!r} {error}") from None
+        return self._method(name)(self.params, x, **given)
 
     def _method(self, name: str) -> Any:
         if not hasattr(self.task, name):

@@ -100,6 +100,9 @@ OF_EVERY_TASK: Settings = {
 OF_SUPERVISED_TASKS: Settings = {
     **OF_EVERY_TASK,
     "batch_size": Setting(32, "Sequences in an update, over all devices.", POSITIVE),
+    "keep_best": Setting(
+        False, "The run's model is the one that validates best, and not the last update's."
+    ),
     "optimizer.warmup_fraction": Setting(
         0.1, "The share of the updates over which the rate rises.", FRACTION
     ),

@@ -4,12 +4,14 @@ import abc
 import functools
 from typing import Any, ClassVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from samu_jax.analysis import Profile, profile_model
+from samu_jax.errors import UserError
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training import optimizers
 from samu_jax.training.findings import Findings
@@ -17,6 +19,7 @@ from samu_jax.training.settings import OF_SUPERVISED_TASKS, Settings
 from samu_jax.training.task import (
     Learner,
     Metrics,
+    Record,
     Seed,
     State,
     Task,
@@ -24,6 +27,8 @@ from samu_jax.training.task import (
     parameter_count,
     seed_of,
 )
+
+_LEARNERS_OWN = "params", "optimizer", "latest", "best"
 
 
 class Supervised(Task):
@@ -65,20 +70,28 @@ class Supervised(Task):
         batch, time, *_ = *self._input[0], 1
         return batch, time
 
+    def kept(self, params: Any) -> Any:
+        """What `keep_best` keeps of the parameters that have just validated best."""
+        return params
+
     def outputs(self, params: Any, *inputs: Any) -> Any:
         return self.model.apply({"params": params}, *inputs)
 
     def predict(self, params: Any, x: Any) -> Any:
         """What `run.predict` returns."""
-        return self.compiled_outputs(params, x)
+        return self.compiled_outputs(params, np.asarray(x) if isinstance(x, list) else x)
 
     def profiles(self, params: Any, *inputs: Any) -> dict[str, Profile]:
         return profile_model(self.model, {"params": params}, *inputs)
 
-    def metadata(self) -> dict[str, Any]:
-        return {"input": self._input}
+    def record(self) -> Record:
+        has_own_start = type(self).initial_params is not Supervised.initial_params
+        is_needed = "_input" in vars(self) or not has_own_start
+        return super().record() | ({"input": self._input} if is_needed else {})
 
     def evaluate(self, state: State, report: bool = False) -> Metrics:
+        if "test" not in self.splits:
+            raise UserError(f"the task {self.config.task} has no test data to score")
         for key, fingerprint in self.fingerprints().items():
             self.check_unchanged(key, fingerprint)
         result = named_for("test", self.scores(state["params"], "test"))
@@ -91,7 +104,7 @@ class Supervised(Task):
         return SupervisedLearner(self, horizon)
 
     def shapes(self) -> State:
-        return {"params": jax.eval_shape(lambda: self.initial_params(jax.random.key(0)))}
+        return {"params": jax.eval_shape(lambda: nn.unbox(self.initial_params(jax.random.key(0))))}
 
     @functools.cached_property
     def compiled_outputs(self) -> Any:
@@ -102,21 +115,32 @@ class Supervised(Task):
         """Its shape and dtype are stored, so that a run loads with its data gone."""
         if self.stored:
             return self.stored["input"]
-        return (x := self.batch(0)[0]).shape, np.dtype(x.dtype).name
+        if not isinstance(batch := self.batch(0), tuple | list):
+            raise UserError("the task's batch() must return a tuple, with the model's input first")
+        return (x := batch[0]).shape, np.dtype(x.dtype).name
 
 
 class SupervisedLearner(Learner):
+    """With `keep_best`, "latest" is what it trains, and "params" what has validated best so far."""
+
     def __init__(self, task: Supervised, horizon: int) -> None:
         self._task, self.scan_shape = task, task.scan_shape
         self.state_bytes = getattr(task.model, "state_bytes", task.spec.state_bytes)
         self.most_devices = self.scan_shape[0]
+        self._keeps_best = task.config.keep_best and "validation" in task.splits
+        self._trained = "latest" if self._keeps_best else "params"
         self._schedule = optimizers.cosine_schedule(task.config, horizon)
         self._optimizer = optimizers.make_optimizer(task.config, self._schedule)
         self._compiled_update = compile_update(self._update)
 
     def initial_state(self, seed: Seed) -> State:
-        params = self._task.initial_params(jax.random.key(seed))
+        params = nn.unbox(self._task.initial_params(jax.random.key(seed)))  # We shard by batch.
         state = {"params": params, "optimizer": self._optimizer.init(params)}
+        if self._keeps_best:
+            state |= {
+                "latest": params,
+                "best": {"score": jnp.float32(jnp.nan), "step": jnp.int32(0)},
+            }
         return state | self._task.initial_extras()
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
@@ -125,24 +149,42 @@ class SupervisedLearner(Learner):
         )
 
     def validate(self, state: State) -> Metrics:
-        return self._scores(state, "validation")
+        return self._scores(state[self._trained], "validation")
+
+    def after_validation(self, state: State, metrics: Metrics, step: int) -> State:
+        if not self._keeps_best:
+            return state
+        key, best = f"validation_{self._task.score}", jax.device_get(state["best"])
+        if np.isnan(best["score"]):  # The parameters that it started with are a candidate too.
+            best["score"] = self._scores(jax.device_get(state["params"]), "validation")[key]
+        if (metrics[key] - best["score"]) * (1 if self._task.higher_is_better else -1) >= 0:
+            state, best = (
+                state | {"params": self._task.kept(jax.device_get(state["latest"]))},
+                {"score": metrics[key], "step": step},
+            )
+        return state | {
+            "best": {"score": np.float32(best["score"]), "step": np.int32(best["step"])}
+        }
 
     def result(self, state: State) -> Metrics:
-        count = parameter_count(state["params"])
-        return self._scores(state, "test") | self.validate(state) | {"parameter_count": count}
+        result = self._scores(state["params"], "test") | self._scores(state["params"], "validation")
+        result |= {"best_step": int(state["best"]["step"])} if self._keeps_best else {}
+        return result | {"parameter_count": parameter_count(state["params"])}
 
-    def _scores(self, state: State, split: str) -> Metrics:
+    def _scores(self, params: Any, split: str) -> Metrics:
         has_data = split in self._task.splits
-        return named_for(split, self._task.scores(state["params"], split)) if has_data else {}
+        return named_for(split, self._task.scores(params, split)) if has_data else {}
 
     def _update(self, state: State, batch: Any, seed: Seed, step: Array) -> tuple[State, Metrics]:
         batch = jax.tree.map(lambda x: split_batch(x) if jnp.ndim(x) else x, batch)
-        extras = {name: x for name, x in state.items() if name not in ("params", "optimizer")}
+        extras = {name: x for name, x in state.items() if name not in _LEARNERS_OWN}
         differentiate = jax.value_and_grad(self._task.loss, has_aux=bool(extras))
         key = jax.random.fold_in(jax.random.key(seed), step)
-        found, gradients = differentiate(state["params"], batch, key, **extras)
+        found, gradients = differentiate(state[self._trained], batch, key, **extras)
         loss, extras = found if extras else (found, {})
-        state, norms = optimizers.descend(self._optimizer, state | extras, gradients)
+        before = {"params": state[self._trained], "optimizer": state["optimizer"]}
+        after, norms = optimizers.descend(self._optimizer, before, gradients)
+        state = state | extras | {self._trained: after["params"], "optimizer": after["optimizer"]}
         return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
 
 

@@ -23,6 +23,8 @@ Metrics = dict[str, Any]
 Record = dict[str, Any]  # A run's `run.json`, with its task's `metadata`
 Seed = Any  # An int, or `seed_of(config)` as it passes through `jit`
 
+_KEYS_OF_RECORD = {"format_version", "horizon", "fingerprints", "origin", "input"}
+
 
 class Learner(abc.ABC):
     """Trains a task's model. Everything that changes is in the state."""
@@ -47,6 +49,9 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def validate(self, state: State) -> Metrics: ...
+
+    def after_validation(self, state: State, metrics: Metrics, step: int) -> State:
+        return state
 
     @abc.abstractmethod
     def result(self, state: State) -> Metrics:
@@ -105,6 +110,14 @@ class Task(abc.ABC):
     def metadata(self) -> dict[str, Any]:
         """JSON that using the run needs beside the config, such as a normalisation."""
         return {}
+
+    def record(self) -> Record:
+        """The task's part of `run.json`."""
+        if taken := (metadata := self.metadata()).keys() & _KEYS_OF_RECORD:
+            raise UserError(
+                f"the task's metadata() has the key {min(taken)!r}, which the trainer uses"
+            )
+        return metadata
 
     def fingerprints(self) -> dict[str, str | None]:
         """A hash of the data, for each setting that names a file."""

@@ -71,3 +71,9 @@ def test_a_cell_that_diverges_never_wins_on_its_other_seeds(tmp_path):
         "| `c` |  |  | 3 diverged | 1,000 | 256 | 1.5 |",
     ]
     assert presentation.plot({"": summaries}).startswith(b"\x89PNG")
+
+
+def test_the_table_keeps_its_columns_when_only_some_cells_are_tuned():
+    runs = records(a=[1, 2]) + [run._replace(tuned="leak=1") for run in records(b=[2, 4])]
+    lines = presentation.table(summarize(runs)).splitlines()[:4]
+    assert {line.count("|") for line in lines} == {9}

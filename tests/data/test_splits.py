@@ -53,3 +53,7 @@ def test_a_class_is_never_held_out_whole():
 def test_a_copy_is_known_through_float32_and_the_sign_of_zero():
     first, second = series_set([np.array([0.1, 0.0]), np.float32([0.1, -0.0])], "aa").series
     assert first.digest() == second.digest() != first._replace(values=first.values + 1).digest()
+
+
+def test_series_that_differ_only_beyond_float32_are_no_copies():
+    assert len({x.digest() for x in series_set(NOISE + 1.7e9, ["a"] * 60).series}) == 60

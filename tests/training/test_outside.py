@@ -22,6 +22,8 @@ from samu_jax.training.config import cell_spec
 
 class Steered(samu_jax.SAMUCell):
     note: str = ""
+    is_loud: bool = False
+    kernel_init: object = nn.with_partitioning(nn.initializers.lecun_normal(), (None, "model"))
 
 
 class Untraced(samu_jax.LinearCell):
@@ -40,6 +42,9 @@ class Mean(training.Supervised):
     @functools.cached_property
     def numbers(self):
         return np.loadtxt(self.config.data, np.float32).reshape(-1, 1)
+
+    def metadata(self):
+        return {"count": len(self.numbers)}
 
     def batch(self, step):
         return self.numbers, 2 * self.numbers
@@ -76,6 +81,7 @@ def test_a_cell_gets_its_own_options_and_those_of_the_cell_that_it_extends():
             "--config.model.cell=test_outside:Untraced --config.model.cell_options.gama=1",
             "no option gama; it has .*gamma",
         ),
+        ("--config.model.cell=test_outside:Steered --config.model.cell_options.is_loud=no", "bool"),
         ("--config.model.cell_options.groups=2", r"set config\.model\.groups"),
         ("--config.model.cell=test_outside:Mean", "not a subclass of samu_jax.LinearCell"),
         ("--config.model.cell=nowhere:Cell", "PYTHONPATH"),
@@ -96,7 +102,7 @@ def test_an_option_is_tuned_only_for_the_cells_that_have_it(tmp_path):
     grid = Grid(tiny_config(), tmp_path, cells, 2, tune)
     assert grid.tuned_cells == cells[1:]
     built = [cell_spec(grid.run(cells[1], x, 0).config).build() for x in grid.candidates[cells[1]]]
-    assert [(cell.note, cell.groups) for cell in built] == [("a", 2), (3, 2)]
+    assert [(cell.note, cell.groups) for cell in built] == [("a", 2), ("3", 2)]
     with pytest.raises(UserError, match="has no option note"):
         Grid(tiny_config(), tmp_path, ["samu"], 2, tune)
 
@@ -116,8 +122,21 @@ def test_a_task_is_compared_by_its_own_score_and_loads_without_its_file(tmp_path
     np.savetxt(tmp_path / "a.txt", [1, -2, 3, 0])
     with pytest.raises(UserError, match="has changed"):
         training.evaluate(run)
+    monkeypatch.setattr(Mean, "splits", {"validation"})
+    with pytest.raises(UserError, match="no test data"):
+        training.evaluate(run)
     (tmp_path / "a.txt").unlink()
+    assert training.load(run).task.stored["count"] == 4
     assert training.load(run).predict(np.float32([[5]])) == pytest.approx(10, rel=0.1)
+
+
+def test_a_partitioned_cell_trains_and_must_keep_its_options_in_fine_tuning(tmp_path):
+    config = tiny_config(model__cell="test_outside:Steered")
+    config.model.cell_options.is_loud = True
+    assert training.train(config, tmp_path / "a")["step"] == 4
+    config = tiny_config(model__cell="test_outside:Steered", init_from=str(tmp_path / "a"))
+    with pytest.raises(UserError, match=r"is_loud is True in .* but None here"):
+        training.train(config, tmp_path / "b")
 
 
 @pytest.mark.parametrize("key", ["task", "cell"])

@@ -252,7 +252,7 @@ def test_a_stored_run_of_format_1_evaluates_and_resumes(tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("task", training.tasks.TASKS)
+@pytest.mark.parametrize("task", ["series", "stream", "text", "memory", "ppo"])
 def test_a_stored_run_of_format_2_evaluates_and_resumes(tmp_path, task):
     run = shutil.copytree(Path(__file__).parent / "run_format_2" / task, tmp_path / "run")
     score = "mean_return" if task == "ppo" else "test_loss"

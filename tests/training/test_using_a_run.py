@@ -88,6 +88,8 @@ def test_generating_gives_evals_text_and_compiles_once(caplog):
         assert run.generate("ab", length=9, seed=3, temperature=0) != first
     assert "Compiling jit(_" not in caplog.text.replace("jit(_threefry", "")
     assert "ab" + first == text != "ab" + second
+    with pytest.raises(UserError, match="from 0 to 255"):
+        run.predict([[3, -1]])
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,8 @@ def test_a_label_for_each_step_is_learnt_from_the_labelled_ones(tmp_path):
     days = np.array(columns["day"], "datetime64[D]").reshape(40, 9)
     found = training.load(tmp_path / "run").predict(x, [9] * 39 + [7], times=days)
     assert found.ravel().tolist() == [*rows.prediction, None, None]
+    frame = pd.read_csv(tmp_path / "a.csv")[:9]
+    assert (training.load(tmp_path / "run").predict([frame], times=days[:1]) == found[:1]).all()
 
 
 def test_several_targets_of_token_ids_are_scored_each_in_its_own_units(tmp_path):

@@ -1,12 +1,13 @@
 """The part of the report that shows where the model goes wrong."""
 
+import functools
 from html import escape
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from samu_jax.analysis.plots import legend_above
-from samu_jax.training.findings import Classes, Returns, Values
+from samu_jax.training.findings import Classes, Forecasts, Returns, Values
 from samu_jax.training.report.markup import panel, paragraph
 
 _MOST_CLASSES = 24
@@ -15,7 +16,7 @@ _MOST_MIX_UPS = 3  # Named for each class in the list
 _LEVEL_HEADINGS = 60  # Characters. Beyond this, the columns' headings stand upright.
 
 
-def errors_section(errors: Classes | Values | Returns | None, source: str) -> str:
+def errors_section(errors: Classes | Values | Returns | Forecasts | None, source: str) -> str:
     match errors:
         case Classes():
             return _confusion(errors, source)
@@ -27,6 +28,15 @@ def errors_section(errors: Classes | Values | Returns | None, source: str) -> st
             if len(errors.by_seed) <= _MOST_SEEDS:
                 caption += " The legend gives each seed's mean."
             figure = panel("Returns", caption, lambda axes: _histogram(axes, errors))
+        case Forecasts():
+            figure = "".join(
+                panel(
+                    title,
+                    f"One of the {source}.",
+                    functools.partial(_forecast, errors=errors, row=row),
+                )
+                for row, title in enumerate(errors.titles)
+            )
         case None:
             return paragraph("The data has no labels to check the predictions against.")
     return f'<div class="panels roomy">{figure}</div>'
@@ -96,6 +106,25 @@ def _scatter(axes: Axes, errors: Values) -> None:
     axes.plot(*errors, ".", alpha=0.6)
     axes.set(xlabel="target", ylabel="prediction")
     axes.grid(alpha=0.3)
+
+
+def _forecast(axes: Axes, errors: Forecasts, row: int) -> None:
+    horizon = errors.targets.shape[1]
+    past = errors.contexts[row, -max(horizon, 24) :]
+    truth = np.append(past, errors.targets[row])
+    axes.plot(range(1 - len(past), horizon + 1), truth, color="0.2", linewidth=1, label="actual")
+    for rank, (method, forecasts) in enumerate(errors.by_method.items()):
+        style: dict = {"linewidth": 0.8 if rank else 1.6, "marker": "." if horizon < 10 else ""}
+        axes.plot(
+            range(1, horizon + 1),
+            forecasts[row],
+            label=method.replace("seasonal_", ""),
+            zorder=5 - rank,
+            **style,
+        )
+    axes.set(xlabel="steps ahead")
+    axes.grid(alpha=0.3)
+    legend_above(axes)
 
 
 def _histogram(axes: Axes, errors: Returns) -> None:

@@ -8,13 +8,16 @@ from samu_jax import outside
 from samu_jax.errors import UserError
 from samu_jax.training.config import check_config
 from samu_jax.training.task import Task
+from samu_jax.training.tasks.forecast import Forecast
 from samu_jax.training.tasks.memory import Memory
 from samu_jax.training.tasks.ppo import PPO
 from samu_jax.training.tasks.series import Series
 from samu_jax.training.tasks.stream import Stream
 from samu_jax.training.tasks.text import Text
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Series, Stream, Text, Memory, PPO)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Series, Forecast, Stream, Text, Memory, PPO)
+}
 
 
 def find_task(name: str) -> type[Task]:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import jax
+import numpy as np
 from jax import Array
 
 from samu_jax.analysis import Profile, profile_model
+from samu_jax.errors import UserError
 from samu_jax.models import Hawk
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training.settings import HAWK
@@ -28,5 +31,10 @@ class Causal(Supervised):
             model, {"params": params}, model.initialize_carry(len(inputs[0])), *inputs
         )
 
-    def metadata(self) -> dict[str, Any]:
-        return {}
+    def predict(self, params: Any, x: Any) -> Any:
+        """The outputs at every position of [batch, time] tokens, or of real inputs."""
+        if (size := self.model.vocabulary) and not isinstance(x, jax.core.Tracer):
+            x = np.asarray(x)
+            if x.dtype.kind not in "iu" or x.ndim != 2 or not 0 <= x.min() <= x.max() < size:
+                raise UserError(f"x must be [batch, time] whole numbers from 0 to {size - 1}")
+        return super().predict(params, x)

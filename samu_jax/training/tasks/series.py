@@ -78,6 +78,10 @@ class Series(Supervised):
             return arrays.as_written(labels)
         return labels
 
+    @property
+    def channels(self) -> list[str] | None:
+        return self.encoding.channel_names
+
     def initial_params(self, key: Array) -> Any:
         example = jnp.zeros((1, 1, self.encoding.features), jnp.float32), jnp.ones(1, jnp.int32)
         return self.model.clone(spec=self.spec.for_init()).init(key, *example)["params"]
