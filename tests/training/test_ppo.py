@@ -228,7 +228,7 @@ def test_a_seed_trains_the_same_alone_and_among_others(tmp_path):
         (dict(env__observation_mask="0,0"), "show some"),
         (dict(env__difficulty="hard"), "only the built-in environments have a difficulty"),
         (dict(env__name="repeat_first", env__time_limit=52), "runs out of cards after 51 steps"),
-        (dict(model__encoder="cnn"), "'dense', 'conv' or of the form module:Class"),
+        (dict(model__encoder="cnn"), "'dense', 'conv' or like module:Class"),
         (dict(model__encoder="conv"), "Clock shows no image"),
         (dict(model__encoder="conv", env__observation_mask="1,0"), "in its own shape"),
         (dict(model__encoder="os:abort"), "not a subclass of flax.linen.Module"),
