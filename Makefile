@@ -6,11 +6,14 @@ EXTRAS ?=
 ARGS ?=
 
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := --constraint requirements/constraints.txt
 ORACLES := --no-deps --requirement requirements/oracles.txt
 PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 METADATA := setup.cfg pyproject.toml $(wildcard requirements/*.txt)
+
+# The tests start many processes, and the side environments compile only what those import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-thorough test-kernels test-gpu test-huge test-python311 test-newest
 .PHONY: train lint benchmark benchmark-gpu sanitize-gpu counters-gpu traffic clean
@@ -98,6 +101,6 @@ $(BIN)/python .venvs/kernels/bin/python:
 .venvs/kernels/installed: $(METADATA) | .venvs/kernels/bin/python
 	@$(@D)/bin/python -c 'import sys; sys.exit(sys.version_info < (3, 12))' || \
 		{ echo "The kernel tests need Python 3.12 or later, and only 3.11 was found."; rm -r $(@D); exit 1; }
-	$(@D)/bin/python $(INSTALL) $(PINNED) --editable ".[test]" --requirement requirements/cuda-compiler.txt
+	$(@D)/bin/python $(INSTALL) --no-compile $(PINNED) --editable ".[test]" --requirement requirements/cuda-compiler.txt
 	$(@D)/bin/python $(INSTALL) $(ORACLES)
 	@touch $@
