@@ -17,6 +17,7 @@ def main() -> None:
     runs = {}
     for agent in AGENTS:
         config = training.load_config("ppo")
+        config.ppo.rollout = 64
         config.seeds, (config.model.cell, config.credit) = 1, agent
         learner = PPOLearner(config, ROUNDS + 1)
         runs[agent] = learner, learner.update(jax.jit(learner.initial_state)(0), 0)[0]

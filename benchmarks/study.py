@@ -54,8 +54,8 @@ def tasks(arguments: argparse.Namespace) -> dict[str, Task]:
                 "model.width": 64,
             },
         ),
-        "Repeat first": Task("ppo_repeat_first", {"steps": 300}, _RL_RATES),
-        "Repeat previous": Task("ppo_long_memory", {"steps": 150}, _RL_RATES),
+        "Repeat first": Task("ppo", {"env.name": "repeat_first"}, _RL_RATES),
+        "Repeat previous": Task("ppo_long_memory", {"total_steps": 1_000_000}, _RL_RATES),
         "Fashion-MNIST": Task(
             "series",
             _SERIES

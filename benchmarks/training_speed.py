@@ -43,7 +43,7 @@ def config_of(task: str, cell: str, is_large: bool, folder: Path) -> ConfigDict:
         config.data.train = str(folder / "series.npz")
         np.savez(config.data.train, x=rng.normal(size=(200, 128)), y=np.arange(200) % 10)
     if "seeds" in config:
-        config.seeds = 1
+        config.seeds, config.steps, config.ppo.rollout = 1, 100, 64
     if "credit" in config and CELLS[cell].recurrence is None:
         config.credit = "backprop"
     if is_large:

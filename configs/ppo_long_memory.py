@@ -1,4 +1,4 @@
-"""Name the card from 31 steps ago. The memory is long, but each reward is immediate."""
+"""For a long memory and immediate rewards. As it stands: name the card from 31 steps ago."""
 
 from ml_collections import ConfigDict
 
@@ -7,9 +7,10 @@ from samu_jax.training import ppo_config
 
 def get_config() -> ConfigDict:
     config = ppo_config()
-    config.env.difficulty = "medium"
-    config.steps = 700
-    config.model.r_min, config.model.r_max = 0.9, 0.999  # Modes that outlast the delay
-    config.ppo.rollout = 104  # About an episode
-    config.ppo.discount, config.ppo.gae_lambda = 0.9, 0.5  # Later rewards are only noise here.
+    config.env.difficulty, config.env.count = "medium", 16
+    config.total_steps = 7_000_000
+    config.eval_every = config.checkpoint_every = 250
+    config.model.state_size = 256
+    config.ppo.discount, config.ppo.gae_lambda = 0.5, 0.5  # Later rewards are only noise here.
+    config.ppo.entropy_weight = 0.001
     return config

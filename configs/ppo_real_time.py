@@ -8,5 +8,5 @@ from samu_jax.training import ppo_config
 def get_config() -> ConfigDict:
     config = ppo_config()
     config.credit = "real_time"
-    config.steps = 100
+    config.steps, config.ppo.rollout = 100, 64  # Every step of a rollout keeps its traces.
     return config

@@ -33,6 +33,30 @@ def theta_log(max_phase: float = 2 * math.pi) -> Initializer:
     return init
 
 
+def for_time_scale(steps: float) -> tuple[Initializer, Initializer]:
+    """Those of `nu_log` and `theta_log`, for remembering across about this many steps.
+
+    Three modes in four turn, and so tell how long ago an input came. Their phases are uniform up
+    to pi, and they last from an eighth of `steps` to all of it. The fourth holds: it turns by less
+    than a radian in that time, and lasts up to eight times as long.
+    """
+    if not 0 < steps < math.inf:
+        raise ValueError(f"time_scale is {steps}, but must be positive and finite")
+
+    def holds(shape: _Shape) -> Array:
+        return jnp.arange(shape[-1]) % 4 == 3
+
+    def nu_log_init(key: Array, shape: _Shape, dtype: Dtype = jnp.float32) -> Array:
+        octaves = jnp.where(holds(shape), 3.0, -3.0) * _open_uniform(key, shape)
+        return (-math.log(steps) - math.log(2) * octaves).astype(dtype)
+
+    def theta_log_init(key: Array, shape: _Shape, dtype: Dtype = jnp.float32) -> Array:
+        most = jnp.where(holds(shape), 1 / steps, math.pi)
+        return jnp.log(most * _open_uniform(key, shape)).astype(dtype)
+
+    return nu_log_init, theta_log_init
+
+
 def a_param(r_min: float = 0.9, r_max: float = 0.999) -> Initializer:
     """RG-LRU's base decays, exp(-softplus(a_param)), are drawn as `nu_log` draws radii."""
     _check_radii(r_min, r_max)

@@ -28,6 +28,7 @@ class ModalCell(LinearCell):
     r_min: float = 0.0
     r_max: float = 1.0
     max_phase: float = 2 * math.pi
+    time_scale: float | None = None
     gamma: Literal["derived", "learned"] = "derived"
     activation_fn: Callable[[Array], Array] | None = nn.relu
     kernel_init: Initializer = nn.initializers.lecun_normal()
@@ -67,6 +68,11 @@ class ModalCell(LinearCell):
 
     @nn.nowrap
     def _spectrum_initializers(self) -> tuple[Initializer, Initializer]:
+        if self.time_scale is not None:
+            for name in "r_min", "r_max", "max_phase", "nu_log_init", "theta_log_init":
+                if getattr(self, name) != getattr(ModalCell, name):
+                    raise ValueError(f"{name} has no effect beside time_scale")
+            return initializers.for_time_scale(self.time_scale)
         return (
             self._initializer("nu_log_init", initializers.nu_log, "r_min", "r_max"),
             self._initializer("theta_log_init", initializers.theta_log, "max_phase"),
@@ -192,6 +198,8 @@ class SAMUCell(ModalCell):
         r_min: With `r_max`, the ring on which the radii exp(-nu) start, uniform by area.
         r_max: See `r_min`.
         max_phase: Theta starts uniform up to this.
+        time_scale: In place of those three, starts the modes for remembering across this many
+            steps. See `initializers.for_time_scale`.
         gamma: "derived" is sqrt(1 - exp(-2 nu)), from the base nu. "learned" starts there and
             trains a `gamma_log` of its own, which is not canonical.
         activation_fn: Applied to the state to make the output; None outputs the state.

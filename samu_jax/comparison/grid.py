@@ -65,7 +65,7 @@ class Grid:
                 raise UserError(f"--cells has {run.config.model.cell}, but {error}") from error
         self._shared_file = path / "comparison.json"
         first = checked_task(config)(runs[0].config, *self._records(runs[0]))
-        first.learner(config.steps).close()
+        first.learner(first.config.steps).close()
         self.summary, self.score = first.summary(), first.score
         self.sign = 1 if first.higher_is_better else -1
         by_cell = [unused_by_cell(run.config) for run in runs]
@@ -108,7 +108,10 @@ class Grid:
         ):
             del config.model.cell_options[key.removeprefix(OPTIONS)]
         parts = cell.replace(":", "-"), variants.label(tuned).replace(" ", "-"), f"seed-{seed}"
-        return Run(config, self.path.joinpath(*(quote(part, safe="=") for part in parts)))
+        path = self.path.joinpath(*(quote(part, safe="=") for part in parts))
+        return Run(
+            checked_task(config).resolved(RunFolder(path).with_its_own_defaults(config)), path
+        )
 
     def trial(self, cell: str, tuned: Settings) -> Run:
         """On a seed that scores nothing, or the choice would pick that seed's luck as well."""

@@ -51,6 +51,7 @@ class Batch(Protocol):
     name: str
     actions: Actions
     observations: Observations
+    episode_length: int | None  # The most steps in one, if that is declared
     is_pure: bool  # Whether `step` can be compiled
 
     def start(self, keys: Array) -> Episodes:
@@ -107,6 +108,7 @@ class PureBatch:
             raise UserError(f"{name}.time_limit is {limit}, but must be a positive whole number")
         self._environment, self.actions = environment, environment.actions
         self._time_limit = time_limit or environment.time_limit
+        self.episode_length: int | None = self._time_limit
         self._like, observation = _settled_state(environment)
         self.observations = Observations(jax.tree.map(lambda x: Numbers(x.shape), observation))
         self.observation_size = self.observations.size

@@ -80,7 +80,9 @@ class GymnasiumBatch:
             self.observations = observations_of(first.observation_space, name)
             declared = next((limit._max_episode_steps for limit in _time_limits(first)), None)
             self._time_limit = time_limit or declared or _LONGEST_BY_DEFAULT
-            if declared is None:
+            own = getattr(first.unwrapped, "max_episode_length", None)  # POPGym's name for it
+            self.episode_length = time_limit or declared or (own if isinstance(own, int) else None)
+            if not self.episode_length:
                 _warn_of_no_limit(name)
             on_failure.pop_all()
 

@@ -16,6 +16,7 @@ from samu_jax.models.policies import Categorical, Distribution, Gaussian
 from samu_jax.models.registry import CellSpec
 
 _NEARLY_UNIFORM = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
+_START = 8  # About what a rare event becomes when it is standardised. At 1 it is learnt late.
 _MASKED_LOGIT = -1e30  # Its probability is exactly 0. With -inf, the entropy would be NaN.
 
 
@@ -24,6 +25,7 @@ class Agent(nn.Module):
 
     SAMU writes the MLP's output, and its controller reads the observation itself. With an
     `encoder` ahead of the MLP, the observation may be large, so it too reads the MLP's output.
+    With `sees_starts`, both also get `reset` as one more input.
     """
 
     spec: CellSpec
@@ -32,6 +34,7 @@ class Agent(nn.Module):
     width: int
     real_time: bool = False
     encoder: Encoder | None = None
+    sees_starts: bool = True
 
     @nn.nowrap
     def initialize_carry(self, batch: tuple[int, ...]) -> Carry:
@@ -62,14 +65,18 @@ class Agent(nn.Module):
         def layer(x: Array, name: str) -> Array:
             return jnp.tanh(products.dense(self.width, self.spec.dtype, name)(x))
 
-        x = layer(self.encoder(observations) if self.encoder else observations, "encoder")
+        seen = self.encoder(observations) if self.encoder else observations
+        if self.sees_starts:  # A fresh state alone doesn't tell a linear cell's gates or writes.
+            starts = jnp.zeros(seen.shape[:-1], bool) if reset is None else reset
+            seen = jnp.concatenate([seen, _START * starts[..., None].astype(seen.dtype)], axis=-1)
+        x = layer(seen, "encoder")
         if self.spec.input_size:
             x = products.dense(self.spec.input_size, self.spec.dtype, "to_cell")(x)
         carry, y = RNN(self._cell("cell"), return_carry=True)(
             x,
             initial_carry=carry,
             reset=reset,
-            selector=observations if self.spec.takes_selector and not self.encoder else None,
+            selector=seen if self.spec.takes_selector and not self.encoder else None,
         )
         value = nn.Dense(1, dtype=jnp.float32, name="value")(layer(y, "critic"))
         return carry, self._policy(layer(y, "actor"), allowed), value[..., 0]
@@ -90,5 +97,6 @@ class Agent(nn.Module):
     @nn.nowrap
     def _cell(self, name: str | None = None) -> nn.RNNCellBase:
         if self.real_time:
-            return self.spec.build_real_time(name, None if self.encoder else self.observation_size)
+            selector = None if self.encoder else self.observation_size + self.sees_starts
+            return self.spec.build_real_time(name, selector)
         return self.spec.build(name)

@@ -45,9 +45,13 @@ _DIRECTIONS = tuple(f"{signal}_direction" for signal in SIGNALS)  # Their length
 
 CELLS: dict[str, CellEntry] = {
     "samu": CellEntry(
-        SAMUCell, 2, "samu", (*_MODAL, "gamma", "groups", "control_scale"), undecayed=_DIRECTIONS
+        SAMUCell,
+        2,
+        "samu",
+        (*_MODAL, "activation", "gamma", "groups", "control_scale"),
+        undecayed=_DIRECTIONS,
     ),
-    "rtu": CellEntry(RTUCell, 2, "samu", (*_MODAL, "gamma")),
+    "rtu": CellEntry(RTUCell, 2, "samu", (*_MODAL, "activation", "gamma")),
     "lru": CellEntry(LRUCell, 2, "samu", _MODAL),
     "rglru": CellEntry(RGLRUCell, 1, "rglru", ("num_blocks",), True, undecayed=("b",)),
     "mingru": CellEntry(MinGRUCell, 1, "mingru"),

@@ -112,6 +112,8 @@ def cell_spec(config: ConfigDict) -> CellSpec:
                 f"config.{OPTIONS}{key} is {value!r}, but must be of type {kind.__name__}"
             )
     options |= {key: model[key] for key in entry.settings if key != "implementation"}
+    if "activation" in entry.settings and options.pop("activation") == "none":
+        options["activation_fn"] = None
     try:
         spec = CellSpec(model.cell, model.state_size, options, model.implementation, model.dtype)
     except (ValueError, TypeError) as error:

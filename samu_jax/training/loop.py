@@ -47,6 +47,9 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
         kind, settings = checked_task(config), settings_of(config)
         paths = [key for key, setting in kind.settings.items() if setting.is_file] + ["init_from"]
         config = changed(config, {key: absolute_source(settings.pop(key)) for key in paths})
+        if workdir and devices.is_leader():
+            config = RunFolder(workdir).with_its_own_defaults(config)
+        config = kind.resolved(config)
         records = records_for(config, workdir) if devices.is_leader() else None
     horizon, stored, parent = devices.json_from_leader(records)
 

@@ -14,7 +14,23 @@ _ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "data.unlabelled": "auto",
         "data.vocabulary": 0,
     },
-    "ppo": {"model.encoder": "dense"},
+    "ppo": {"model.encoder": "dense", "total_steps": 1_000_000},
+}
+
+# Values that the shipped configs first gave these settings in format 3
+NEW_DEFAULTS: dict[str, tuple] = {"model.activation": ("none",)}
+NEW_DEFAULTS_OF_PPO: dict[str, tuple] = {
+    "steps": (0,),
+    "ppo.rollout": (0,),
+    # Those of `ppo_long_memory`
+    "eval_every": (250,),
+    "checkpoint_every": (250,),
+    "env.count": (16,),
+    "model.state_size": (256,),
+    "model.r_min": (0.0,),
+    "model.r_max": (1.0,),
+    "ppo.discount": (0.5,),
+    "ppo.entropy_weight": (0.001,),
 }
 
 
@@ -38,11 +54,20 @@ def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
 
 def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     """Gives each setting that format 3 added the value under which the run was made."""
-    added = {"init_from": "", "model.cell_options": {}} | _ADDED_IN_FORMAT_3.get(config["task"], {})
+    added = {
+        "init_from": "",
+        "model.cell_options": {},
+        "model.activation": "relu",
+    } | _ADDED_IN_FORMAT_3.get(config["task"], {})
     added |= {} if config["task"] == "ppo" else {"keep_best": False}
     return unflatten_dict(added | flatten_dict(config, sep="."), sep=".")
 
 
 def record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
-    """Its splits took no notice of equal series, nor its agents of masks. That must stay so."""
-    return {"keeps_equal_series_together": False, "obeys_masks": False} | record
+    """Its splits took no notice of equal series, nor its agents of masks and starts."""
+    return {
+        "keeps_equal_series_together": False,
+        "obeys_masks": False,
+        "sees_starts": False,
+        "began_in_format": 2,
+    } | record

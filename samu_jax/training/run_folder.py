@@ -17,7 +17,7 @@ from samu_jax.errors import UserError
 from samu_jax.paths import user_path
 from samu_jax.training import migrations
 from samu_jax.training.checkpoints import Checkpoints
-from samu_jax.training.config import settings_of
+from samu_jax.training.config import changed, settings_of
 
 FORMAT_VERSION = 3
 
@@ -98,6 +98,17 @@ class RunFolder:
             )
         return migrations.record_from_format_2(record) if record["format_version"] < 3 else record
 
+    def with_its_own_defaults(self, config: ConfigDict) -> ConfigDict:
+        """A run that began before a default changed keeps the earlier one, and so resumes."""
+        if not self.holds_run or self.record().get("began_in_format", FORMAT_VERSION) > 2:
+            return config
+        stored, given = settings_of(self.config()), settings_of(config)
+        new = migrations.NEW_DEFAULTS | (
+            migrations.NEW_DEFAULTS_OF_PPO if config.task == "ppo" else {}
+        )
+        kept = (key for key, values in new.items() if given.get(key) in values)
+        return changed(config, {key: stored[key] for key in kept if key in stored})
+
     def horizon_for(self, config: ConfigDict) -> int:
         """Returns the length of the schedule, or refuses if `config` may not run here."""
         if self.holds_run:
@@ -165,7 +176,11 @@ class RunFolder:
         saved = Checkpoints(self.checkpoints).steps()
         stored["steps"] = max([record["horizon"], *saved])
         # A file may move; its contents are compared. A parent is no longer needed.
-        may_differ = {*record["fingerprints"], *["init_from"] * bool(saved and stored["init_from"])}
+        may_differ = {
+            *record["fingerprints"],
+            "total_steps",
+            *["init_from"] * bool(saved and stored["init_from"]),
+        }
         if given["steps"] > stored["steps"]:
             may_differ.add("steps")
         self._refuse(

@@ -53,6 +53,9 @@ _OF_CELLS: Settings = {
     "model.gamma": Setting(
         "derived", "The gain of SAMU's and the RTU's writes: derived or learned."
     ),
+    "model.activation": Setting(
+        "relu", "none or relu, on the state of SAMU and the RTU.", one_of("none", "relu")
+    ),
     "model.num_blocks": Setting(1, "The blocks of RG-LRU's gates."),
 }
 

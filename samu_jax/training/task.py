@@ -90,6 +90,11 @@ class Task(abc.ABC):
         """Returns a config with the task's defaults."""
         return make_config(vars(cls).get("name", f"{cls.__module__}:{cls.__name__}"), cls.settings)
 
+    @classmethod
+    def resolved(cls, config: ConfigDict) -> ConfigDict:
+        """With the values that the task picks for itself, as the run folder keeps them."""
+        return config
+
     @functools.cached_property
     def spec(self) -> CellSpec:
         """The cell that the config describes. `spec.build()` makes one."""

@@ -148,3 +148,21 @@ def test_a_very_small_or_thin_ring_starts_on_the_ring(r_min, r_max):
 def test_the_rtu_takes_no_selector():
     with pytest.raises(TypeError, match="RTUCell takes no selector"):
         init(RTUCell(6), selector=SELECTOR)
+
+
+def test_a_time_scale_starts_three_modes_in_four_turning_and_one_holding():
+    cell = SAMUCell(400, time_scale=800)
+    x = np.ones((1, 2), np.float32)
+    params = jax.jit(cell.init)(jax.random.key(0), cell.initialize_carry(None, x.shape), x)[
+        "params"
+    ]
+    lasts, phases = (
+        np.exp(-params["nu_log"]).reshape(-1, 4),
+        np.exp(params["theta_log"]).reshape(-1, 4),
+    )
+    quartiles = [0, 0.5, 1]
+    np.testing.assert_allclose(np.quantile(lasts[:, :3], quartiles), [100, 283, 800], rtol=0.2)
+    np.testing.assert_allclose(np.quantile(lasts[:, 3], quartiles), [800, 2263, 6400], rtol=0.2)
+    assert 800 * phases[:, 3].max() < 1 < 3 < phases[:, :3].max() < np.pi
+    with pytest.raises(ValueError, match="r_min has no effect beside time_scale"):
+        SAMUCell(4, time_scale=10, r_min=0.5)

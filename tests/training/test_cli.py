@@ -98,7 +98,7 @@ def test_eval_needs_a_run(call, arguments, message):
 
 
 def test_a_shipped_configs_modes_may_stay_when_the_cell_has_none():
-    config = changed(training.load_config("ppo_long_memory"), model__cell="gru")
+    config = changed(training.load_config("ppo_repeat_first"), model__cell="gru")
     unused = unused_by_cell(config)
     refuse_unused(config, unused)
     with pytest.raises(UserError, match="r_min would have no effect"):

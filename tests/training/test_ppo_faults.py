@@ -17,7 +17,7 @@ from samu_jax.errors import NonFiniteError, UserError
 from samu_jax.training.rl.learner import PPOLearner
 from samu_jax.training.rl.moments import Moments
 from samu_jax.training.rl.player import PolicyState
-from samu_jax.training.rl.setting import open_player
+from samu_jax.training.rl.setting import Habits, open_player
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")  # Gymnasium's checker sees the faults too.
 
@@ -28,7 +28,7 @@ def small(name, **settings):
 
 
 def play(config, weight=0.1):
-    with open_player(config, obeys_masks=True) as player:
+    with open_player(config, Habits()) as player:
         shapes = jax.eval_shape(player.agent.initial_params, jax.random.key(0))
         params = jax.tree.map(lambda x: np.full((1, *x.shape), weight, np.float32), shapes)
         size = player.agent.observation_size

@@ -13,7 +13,7 @@ from samu_jax.errors import UserError
 from samu_jax.ops.sharding import split_batch
 from samu_jax.training import optimizers
 from samu_jax.training.rl.player import Player, PolicyState, Rollout
-from samu_jax.training.rl.setting import open_player
+from samu_jax.training.rl.setting import Habits, open_player
 from samu_jax.training.rl.update import PPOUpdate
 from samu_jax.training.task import (
     Learner,
@@ -27,6 +27,7 @@ from samu_jax.training.task import (
 )
 
 _key = keys_for("parameters", "episodes", "actions", "minibatches", "validation", "test")
+_NEW = Habits()
 
 
 def seed_keys(first_seed: Seed, seeds: int, use: str) -> Array:
@@ -68,7 +69,7 @@ def scores_of(returns: np.ndarray) -> Metrics:
 class PPOLearner(Learner):
     """With a pure environment, a whole update is one compiled call."""
 
-    def __init__(self, config: ConfigDict, horizon: int, obeys_masks: bool = True) -> None:
+    def __init__(self, config: ConfigDict, horizon: int, habits: Habits = _NEW) -> None:
         self._config, ppo, real_time = config, config.ppo, config.credit == "real_time"
         items = config.env.count * (ppo.rollout if real_time else 1)
         if items % ppo.minibatches:
@@ -82,8 +83,8 @@ class PPOLearner(Learner):
         optimizer = optimizers.make_optimizer(config, self._schedule)
 
         with contextlib.ExitStack() as players:
-            self.player = players.enter_context(open_player(config, obeys_masks, real_time))
-            self._tester = players.enter_context(open_player(config, obeys_masks))
+            self.player = players.enter_context(open_player(config, habits, real_time))
+            self._tester = players.enter_context(open_player(config, habits))
             self._players = players.pop_all()
         self.ppo_update = PPOUpdate(self.player.agent, optimizer, ppo)
         self._learn = jax.jit(self._learn_from)

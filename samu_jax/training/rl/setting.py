@@ -1,8 +1,10 @@
 """From a config to an agent in its environment."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,25 +12,47 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from samu_jax import envs
+from samu_jax.cells.samu import ModalCell
 from samu_jax.envs.registry import most_steps
 from samu_jax.errors import UserError
-from samu_jax.models import Agent
+from samu_jax.models import Agent, CellSpec
 from samu_jax.models.encoders import ConvEncoder, Encoder, is_image
 from samu_jax.outside import find_class
 from samu_jax.training.config import cell_spec
 from samu_jax.training.rl.player import Player
 
+_LONGEST, _UNDECLARED = 1024, 128  # The episode lengths that a rollout and the modes are set for
+
+
+class Habits(NamedTuple):
+    """What every new agent does. A stored run may have begun without them."""
+
+    obeys_masks: bool = True
+    sees_starts: bool = True
+
+
+def episode_length(batch: envs.Batch) -> int:
+    return min(batch.episode_length or _UNDECLARED, _LONGEST)
+
 
 @contextlib.contextmanager
-def open_player(config: ConfigDict, obeys_masks: bool, real_time: bool = False) -> Iterator[Player]:
+def open_player(config: ConfigDict, habits: Habits, real_time: bool = False) -> Iterator[Player]:
     """Closes the player's environments on leaving."""
     spec, env = cell_spec(config), config.env
     batch = envs.make_batch(env.name, env.difficulty, env.time_limit or None)
     with contextlib.closing(batch):
         shown = _shown_entries(env.observation_mask, batch.observations.size)
-        encoder = _encoder(config, batch)
-        agent = Agent(spec, batch.actions, len(shown), config.model.width, real_time, encoder)
-        yield Player(agent, batch, shown, obeys_masks)
+        encoder, spec = _encoder(config, batch), _with_time_scale(spec, batch)
+        agent = Agent(
+            spec,
+            batch.actions,
+            len(shown),
+            config.model.width,
+            real_time,
+            encoder,
+            habits.sees_starts,
+        )
+        yield Player(agent, batch, shown, habits.obeys_masks)
 
 
 def unused_settings(config: ConfigDict) -> dict[str, str]:
@@ -36,11 +60,23 @@ def unused_settings(config: ConfigDict) -> dict[str, str]:
     env, ppo, unused = config.env, config.ppo, {}
     if (most := most_steps(env.name, env.difficulty)) and env.time_limit > most:
         unused["env.time_limit"] = f"{env.name} runs out of cards after {most} steps"
+    if config.steps != max(1, config.total_steps // (ppo.rollout * env.count)):
+        unused["total_steps"] = "steps is set"
     if ppo.discount == 0 or ppo.rollout == 1:
         unused["ppo.gae_lambda"] = "no advantage looks beyond its own step"
     if ppo.epochs == ppo.minibatches == 1:
         unused["ppo.clip"] = "a rollout is used for one descent, in which every ratio is 1"
     return unused
+
+
+def _with_time_scale(spec: CellSpec, batch: envs.Batch) -> CellSpec:
+    """Starts the modes for the episodes' length, unless the user has said where they start."""
+    if not isinstance(cell := spec.build(), ModalCell):
+        return spec
+    starts = "time_scale", "r_min", "r_max", "max_phase", "nu_log_init", "theta_log_init"
+    if any(getattr(cell, key) != getattr(ModalCell, key) for key in starts):
+        return spec
+    return dataclasses.replace(spec, options={**spec.options, "time_scale": episode_length(batch)})
 
 
 def _encoder(config: ConfigDict, batch: envs.Batch) -> Encoder | None:

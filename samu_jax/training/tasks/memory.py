@@ -62,6 +62,7 @@ class Memory(Causal):
         },
         {
             "checkpoint_every": 1000,
+            "model.activation": "none",
             "model.state_size": 64,
             "model.r_min": 0.9,
             "model.r_max": 0.999,

@@ -1,5 +1,6 @@
 """Reinforcement learning, by recurrent PPO."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -7,15 +8,16 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from samu_jax import outside
+from samu_jax import envs, outside
 from samu_jax.analysis import profile_model
 from samu_jax.errors import UserError
 from samu_jax.models import Agent
+from samu_jax.training.config import changed
 from samu_jax.training.findings import Findings, Returns
 from samu_jax.training.rl.learner import PPOLearner, play_fresh, scores_of, seed_keys
 from samu_jax.training.rl.player import Player, PolicyState
 from samu_jax.training.rl.policy import Policy
-from samu_jax.training.rl.setting import open_player, unused_settings
+from samu_jax.training.rl.setting import Habits, episode_length, open_player, unused_settings
 from samu_jax.training.settings import (
     CREDIT,
     FORWARD,
@@ -47,6 +49,10 @@ class PPO(Task):
                 "How many train side by side, from seed up. Each trains as it would alone.",
                 POSITIVE,
             ),
+            "steps": Task.settings["steps"]._replace(rule=NOT_NEGATIVE),
+            "total_steps": Setting(
+                1_000_000, "The environment steps for each seed, if steps is 0.", POSITIVE
+            ),
             "eval_episodes": Setting(
                 256, "The fresh episodes that score each seed at the end.", POSITIVE
             ),
@@ -67,7 +73,11 @@ class PPO(Task):
                 "What reads the observation: dense, conv for images, or your module:Class.",
                 _ENCODER,
             ),
-            "ppo.rollout": Setting(64, "The steps in each environment for an update.", POSITIVE),
+            "ppo.rollout": Setting(
+                0,
+                "The steps in each environment for an update. With 0, an episode's.",
+                NOT_NEGATIVE,
+            ),
             "ppo.epochs": Setting(4, "Passes over each rollout.", POSITIVE),
             "ppo.minibatches": Setting(
                 4,
@@ -95,7 +105,8 @@ class PPO(Task):
             ),
         },
         {
-            "steps": 244,
+            "steps": 0,
+            "model.activation": "none",
             "eval_every": 25,
             "checkpoint_every": 100,
             "model.state_size": 128,
@@ -105,16 +116,27 @@ class PPO(Task):
         },
     )
 
+    @classmethod
+    def resolved(cls, config: ConfigDict) -> ConfigDict:
+        env, rollout = config.env, config.ppo.rollout
+        if not rollout:
+            with contextlib.closing(
+                envs.make_batch(env.name, env.difficulty, env.time_limit or None)
+            ) as batch:
+                rollout = episode_length(batch)
+        steps = config.steps or max(1, config.total_steps // (rollout * env.count))
+        return changed(config, {"ppo.rollout": rollout, "steps": steps})
+
     @functools.cached_property
     def model(self) -> Agent:
-        with open_player(self.config, self._obeys_masks) as player:
+        with open_player(self.config, self._habits) as player:
             return player.agent
 
     def learner(self, horizon: int) -> PPOLearner:
-        return PPOLearner(self.config, horizon, self._obeys_masks)
+        return PPOLearner(self.config, horizon, self._habits)
 
     def metadata(self) -> dict[str, Any]:
-        return {"obeys_masks": self._obeys_masks}
+        return self._habits._asdict()
 
     def unused_settings(self) -> dict[str, str]:
         return unused_settings(self.config)
@@ -135,7 +157,7 @@ class PPO(Task):
         if episodes is not None and episodes < 1:
             raise UserError(f"--episodes is {episodes}, but must be positive")
         seed = config.seed if seed is None else seed
-        with open_player(config, self._obeys_masks) as player:
+        with open_player(config, self._habits) as player:
             returns = play_fresh(player, config, policy, seed, episodes or config.eval_episodes)
             result = scores_of(returns)
             if report:
@@ -148,12 +170,14 @@ class PPO(Task):
                 f"seed is {seed}, but must be from 0 to {self.config.seeds - 1}: it counts the "
                 "seeds that the run trained"
             )
-        with open_player(self.config, self._obeys_masks) as player:
+        with open_player(self.config, self._habits) as player:
             return Policy(player, jax.tree.map(lambda x: x[seed], PolicyState.of(state)))
 
     @property
-    def _obeys_masks(self) -> bool:
-        return self.stored["obeys_masks"] if self.stored else True
+    def _habits(self) -> Habits:
+        if self.stored:
+            return Habits(*(self.stored[name] for name in Habits._fields))
+        return Habits(sees_starts=(self.parent or {}).get("sees_starts", True))  # As its weights do
 
 
 def _findings(

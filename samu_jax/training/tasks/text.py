@@ -76,6 +76,7 @@ class Text(Causal):
         {
             "steps": 1500,
             "batch_size": 16,
+            "model.activation": "none",
             "model.state_size": 128,
             "model.width": 128,
             "model.r_min": 0.5,
