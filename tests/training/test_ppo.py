@@ -78,7 +78,8 @@ def test_rollouts_continue_from_the_last_carry_and_a_time_limit_is_valued_before
     # One unbroken episode, which shows the ages 0 to 10.
     agent = learner.player.agent
     ages = state["observations"].standardize(np.arange(11.0).reshape(1, 11, 1))
-    values = jax.jit(agent.apply)({"params": state["params"]}, agent.initialize_carry((1,)), ages)
+    inputs = agent.initialize_carry((1,)), ages, np.arange(11)[None] == 0
+    values = jax.jit(agent.apply)({"params": state["params"]}, *inputs)
     values = np.array(values[2][0])
     assert_close(joined.decisions.value[:, 0], np.r_[values[:10], values[:2]])
     assert_close(joined.next_value[:, 0], np.r_[values[1:], values[1:3]])
@@ -93,15 +94,17 @@ def test_real_time_credit_reaches_back_past_the_start_of_a_rollout():
     agent, params = learner.player.agent, {"params": state["params"]}
     seen = np.concatenate([first.decisions.observation, second.decisions.observation])
     seen = state["observations"].standardize(seen.swapaxes(0, 1))
+    starts = np.concatenate([first.decisions.reset, second.decisions.reset]).T
 
-    def last_value(agent, carry, observations):
-        gradient = jax.jit(jax.grad(lambda p: agent.apply(p, carry, observations)[2][:, -1].sum()))
+    def last_value(agent, *inputs):
+        gradient = jax.jit(jax.grad(lambda p: agent.apply(p, *inputs)[2][:, -1].sum()))
         return gradient(params)["params"]["cell"]
 
     bare = agent.clone(real_time=False)
     stored = jax.tree.map(lambda x: x[-1], second.carries)
     assert_close(
-        last_value(agent, stored, seen[:, -1:]), last_value(bare, bare.initialize_carry((4,)), seen)
+        last_value(agent, stored, seen[:, -1:]),
+        last_value(bare, bare.initialize_carry((4,)), seen, starts),
     )
 
 
