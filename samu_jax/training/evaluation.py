@@ -59,6 +59,8 @@ def evaluate(
         )
     if not 0 <= given.get("seed", 0) < 2**32:
         raise UserError(f"--seed is {given['seed']}, but must be from 0 to 2**32 - 1")
+    if (predictions := given.get("predictions")) and user_path(predictions).exists():
+        raise UserError(f"{predictions} already exists; name a new file with --predictions")
     if not report:
         return {"step": run.step} | run.task.evaluate(run.state, **given)
 

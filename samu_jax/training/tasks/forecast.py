@@ -141,8 +141,6 @@ class Forecast(Supervised):
         predictions: str | Path | None = None,
     ) -> Metrics:
         """Of another file, it scores the windows that come after the run's training rows."""
-        if predictions and user_path(predictions).exists():
-            raise UserError(f"{predictions} already exists; name a new file with --predictions")
         params, timeline = state["params"], self._read(str(source)) if source else self._timeline
         if source:
             times: Any = timeline.file.series[0].times

@@ -159,8 +159,6 @@ class Series(Supervised):
         predictions: str | Path | None = None,
         labelled: bool | None = None,
     ) -> Metrics:
-        if predictions and user_path(predictions).exists():
-            raise UserError(f"{predictions} already exists; name a new file with --predictions")
         file = self._file_to_score(source, labelled, needs_targets=not (predictions or report))
         series, trained_on = self.encoding.encode(file), series_files.trained_on(self.stored)
         summary = series_files.describe(file) | series_files.caveats(file, trained_on)
