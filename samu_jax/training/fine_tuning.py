@@ -8,12 +8,12 @@ import numpy as np
 
 from samu_jax.errors import UserError
 from samu_jax.training.checkpoints import read_latest
-from samu_jax.training.config import settings_of
+from samu_jax.training.config import settings_of, unused_by_cell
 from samu_jax.training.run_folder import RunFolder
 from samu_jax.training.task import State, Task
 
 # Without changing any shape. The first also covers its options.
-_CHANGE_THE_CELL = "model.cell", "model.control_scale", "model.encoder"
+_CHANGE_THE_CELL = "model.cell", "model.control_scale", "model.encoder", "model.activation"
 
 
 class Inheritance:
@@ -34,7 +34,7 @@ class Inheritance:
             )
         given, stored = settings_of(task.config), settings_of(folder.config())
         for key in sorted(x for x in given | stored if x.startswith(_CHANGE_THE_CELL)):
-            if given.get(key) != stored.get(key):
+            if given.get(key) != stored.get(key) and key not in unused_by_cell(task.config):
                 raise UserError(
                     f"config.init_from: {key} is {stored.get(key)!r} in {folder.path}, but "
                     f"{given.get(key)!r} here, so the weights would compute something else"

@@ -51,7 +51,10 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
             config = RunFolder(workdir).with_its_own_defaults(config)
         config = kind.resolved(config)
         records = records_for(config, workdir) if devices.is_leader() else None
-    horizon, stored, parent = devices.json_from_leader(records)
+        own = {k: x for k, x in settings_of(config).items() if x != settings.get(k, x)}
+    # Only the leader reads the folder, and so knows which earlier defaults the run keeps.
+    (horizon, stored, parent), own = devices.json_from_leader([records, own])
+    config = changed(config, {key: x for key, x in own.items() if key in settings})
 
     with contextlib.ExitStack() as stack:
         with devices.all_or_none():
