@@ -1,4 +1,4 @@
-"""The study's two sets of series, as `.npz` files. Each function returns the config's settings."""
+"""The study's data, as files that the trainer reads. Each function returns the config's settings."""
 
 import gzip
 from pathlib import Path
@@ -26,6 +26,11 @@ def permuted_fashion(source: Path, folder: Path) -> dict[str, str]:
         settings[f"data.{split}"] = path = str(folder / f"fashion-{split}.npz")
         np.savez(path, x=pixels.reshape(len(pixels), -1, _PIXELS_AT_ONCE), y=labels[: len(pixels)])
     return settings
+
+
+def dictionary(source: Path, folder: Path) -> dict[str, str]:
+    (path := folder / "gcide.txt").write_bytes(gzip.decompress(source.read_bytes()))
+    return {"data.train": str(path)}
 
 
 def plaid(source: Path, folder: Path) -> dict[str, str]:

@@ -15,10 +15,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "choosing-a-cell.md"
 RESULTS = PAGE.with_suffix(".csv")
 CELLS = {
     "samu": "SAMU",
-    "samu:groups=4": "SAMU, 4 groups",
+    "samu:activation=relu": "SAMU, ReLU",
     "samu:groups=32": "SAMU, M groups",
     "samu:control_scale=1": "SAMU, wide",
-    "samu:groups=32:control_scale=1": "SAMU, M groups, wide",
     "rtu": "RTU",
     "lru": "LRU",
     "rglru": "RG-LRU",
@@ -33,10 +32,8 @@ USES = "eta_use", "delta_use"
 # Each question sets a cell against a baseline.
 _PAIRS = [
     ("samu", "rtu"),
-    ("samu:control_scale=1", "rtu"),
-    ("samu:groups=4", "samu"),
+    ("samu", "samu:activation=relu"),
     ("samu:groups=32", "samu"),
-    ("samu:groups=32:control_scale=1", "samu:control_scale=1"),
     ("samu:control_scale=1", "samu"),
 ]
 _MARKS = {"better": " ▲", "worse": " ▼", "diverged": " (diverged)"}

@@ -16,4 +16,6 @@ def get_config() -> ConfigDict:
     config.model.stride = 2
     config.model.width, config.model.state_size = 48, 64
     config.model.dropout = 0.4
+    config.model.activation = "none"
+    config.model.filters, config.model.own_scale, config.model.crop = 6144, True, 0.1
     return config

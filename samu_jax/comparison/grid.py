@@ -50,7 +50,7 @@ class Grid:
             if both := settings.keys() & tune.keys():
                 raise UserError(f"{min(both)} is both tuned and set by the cell {cell!r}")
 
-        runs = [self.trial(cell, c) for cell in self.tuned_cells for c in self.candidates[cell]]
+        runs = [run for cell in cells for run in self.trials(cell)]
         runs += [
             self.run(cell, c, s)
             for cell in cells
@@ -113,9 +113,10 @@ class Grid:
             checked_task(config).resolved(RunFolder(path).with_its_own_defaults(config)), path
         )
 
-    def trial(self, cell: str, tuned: Settings) -> Run:
+    def trials(self, cell: str) -> list[Run]:
         """On a seed that scores nothing, or the choice would pick that seed's luck as well."""
-        return self.run(cell, tuned, (self.seeds.start - 1) % 2**32)
+        candidates = self.candidates[cell] if cell in self.tuned_cells else []
+        return [self.run(cell, tuned, (self.seeds.start - 1) % 2**32) for tuned in candidates]
 
     def tuned_settings(self, cell: str, run: Run) -> Settings:
         return {key: run.config[key] for key in self.candidates[cell][0]}

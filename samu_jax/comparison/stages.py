@@ -49,11 +49,7 @@ def compare(
     with open_workers(jobs) as each:
         grid.claim()
         show_data(grid.summary)
-        trials = {
-            cell: [grid.trial(cell, c) for c in grid.candidates[cell]] for cell in grid.tuned_cells
-        }
-        _finish(each, grid, "Trial", [run for runs in trials.values() for run in runs])
-        chosen = {cell: grid.candidates[cell][_best(grid, trials.get(cell, []))] for cell in cells}
+        chosen = best_settings(grid, each)
         scored = {cell: [grid.run(cell, chosen[cell], s) for s in grid.seeds] for cell in cells}
         _finish(
             each, grid, "Run", [run for runs in zip(*scored.values(), strict=True) for run in runs]
@@ -65,7 +61,7 @@ def compare(
         raise UserError(f"every run diverged; {scored[cells[0]][0].divergence} says where")
     records = []
     for cell in cells:
-        entries = [(run, "tuning") for run in trials.get(cell, [])]
+        entries = [(run, "tuning") for run in grid.trials(cell)]
         for run, purpose in entries + [(run, "score") for run in scored[cell]]:
             scores = run.scores(grid.score) or Scores()
             tuned = variants.label(grid.tuned_settings(cell, run))
@@ -79,6 +75,13 @@ def compare(
     write_atomically(grid.path / "comparison.md", presentation.table(summaries).encode())
     write_atomically(grid.path / "comparison.png", presentation.plot({"": summaries}))
     return summaries
+
+
+def best_settings(grid: Grid, each: Callable[..., Any] = map) -> dict[str, variants.Settings]:
+    """Trains the trials that aren't done, and returns each cell's best candidate."""
+    trials = {cell: grid.trials(cell) for cell in grid.candidates}
+    _finish(each, grid, "Trial", [run for runs in trials.values() for run in runs])
+    return {cell: grid.candidates[cell][_best(grid, runs)] for cell, runs in trials.items()}
 
 
 def _finish(each: Callable[..., Any], grid: Grid, kind: str, runs: list[Run]) -> None:

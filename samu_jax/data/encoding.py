@@ -1,7 +1,7 @@
 """Turns series into padded, standardised arrays, with statistics from the training data alone."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from samu_jax.data.series import Series, SeriesSet, check_size, match_label
 from samu_jax.errors import UserError
 
 _MOST_DEVIATIONS = 1e12  # Much more, and a sum of squares overflows float32.
+_STEPS_AT_ONCE = 2**19
 _UNIT_RATIO = 50  # Times this far off are in another unit, such as minutes for seconds.
 
 
@@ -22,6 +23,16 @@ class Encoded(NamedTuple):
 
     def take(self, indices: np.ndarray) -> "Encoded":
         return Encoded(*(x[indices] for x in self))
+
+    def batch_size(self, most: int) -> int:
+        """Fewer if the series are long, to bound the memory."""
+        return max(1, min(most, len(self.lengths), _STEPS_AT_ONCE // self.inputs.shape[1]))
+
+    def in_batches(self, compiled: Callable[..., Any], most: int) -> np.ndarray:
+        """`compiled(inputs, lengths)` of them all. The last batch wraps round, to keep a shape."""
+        count, size = len(self.lengths), self.batch_size(most)
+        batches = (self.take(np.arange(i, i + size) % count) for i in range(0, count, size))
+        return np.concatenate([compiled(batch.inputs, batch.lengths) for batch in batches])[:count]
 
 
 def mean_and_scale(columns: np.ndarray) -> tuple[list[float], list[float]]:

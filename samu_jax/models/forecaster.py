@@ -1,7 +1,6 @@
 """Forecasts each channel from its own past."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -13,7 +12,7 @@ from samu_jax.models.series import RecurrentLayer
 class Forecaster(nn.Module):
     """A linear map of the context, and recurrent layers that learn what it leaves.
 
-    The map is fitted by least squares, and gets no gradient. The layers' head starts at zero.
+    The map is fitted by least squares. The layers' head starts at zero.
 
     Attributes:
         stride: The steps of the context that make one token.
@@ -42,9 +41,7 @@ class Forecaster(nn.Module):
         batch, time = context.shape
         level = context.mean(axis=1, keepdims=True)
         spread = jnp.sqrt(context.var(axis=1, keepdims=True) + 1e-5)
-        # Flat, so that weight decay leaves it alone.
-        weights = self.param("linear", nn.initializers.zeros, (time * self.horizon,))
-        weights = jax.lax.stop_gradient(weights).reshape(time, self.horizon)
+        weights = self.param("linear", nn.initializers.zeros, (time, self.horizon))
         linear = level + jnp.dot(context - level, weights, precision="highest")
 
         tokens = self.tokens(time)

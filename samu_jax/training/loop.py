@@ -83,6 +83,7 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
         if state is None:
             state = jax.jit(learner.initial_state)(seed_of(config))
             state = inheritance.applied_to(state) if inheritance else state
+            state = learner.begun(state) if journal else state
         steps = range(int(devices.from_leader(start)) + 1, config.steps + 1)
         state = run_updates(config, learner, spread, journal, spread.everywhere(state), steps)
 

@@ -13,12 +13,21 @@ _ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "data.labels_per": "auto",
         "data.unlabelled": "auto",
         "data.vocabulary": 0,
+        "model.filters": 0,
+        "model.own_scale": False,
+        "model.crop": 0.0,
     },
+    "memory": {"memory.examples": 512},
     "ppo": {"model.encoder": "dense", "total_steps": 1_000_000},
 }
 
 # Values that the shipped configs first gave these settings in format 3
-NEW_DEFAULTS: dict[str, tuple] = {"model.activation": ("none",)}
+NEW_DEFAULTS: dict[str, tuple] = {
+    "model.activation": ("none",),
+    "model.filters": (6144,),
+    "model.own_scale": (True,),
+    "model.crop": (0.1,),
+}
 NEW_DEFAULTS_OF_PPO: dict[str, tuple] = {
     "steps": (0,),
     "ppo.rollout": (0,),

@@ -35,6 +35,7 @@ class Supervised(Task):
     """A subclass writes `model`, `batch`, `loss` and `scores`. docs/extending.md has an example."""
 
     settings: ClassVar[Settings] = OF_SUPERVISED_TASKS
+    fixed: tuple[str, ...] = ()  # The entries of the parameters that no update changes
 
     @property
     @abc.abstractmethod
@@ -59,6 +60,10 @@ class Supervised(Task):
     def initial_params(self, key: Array) -> Any:
         shape, dtype = self._input
         return self.model.init(key, jnp.zeros(shape, dtype))["params"]
+
+    def fitted(self, params: Any) -> dict[str, Any]:
+        """Entries of the parameters that are found from the data, once, as a run begins."""
+        return {}
 
     def initial_extras(self) -> State:
         """State beside the parameters. If there is any, `loss` takes it and returns it as well."""
@@ -135,13 +140,19 @@ class SupervisedLearner(Learner):
 
     def initial_state(self, seed: Seed) -> State:
         params = nn.unbox(self._task.initial_params(jax.random.key(seed)))  # We shard by batch.
-        state = {"params": params, "optimizer": self._optimizer.init(params)}
+        state = {"params": params, "optimizer": self._optimizer.init(self._free(params))}
         if self._keeps_best:
             state |= {
                 "latest": params,
                 "best": {"score": jnp.float32(jnp.nan), "step": jnp.int32(0)},
             }
         return state | self._task.initial_extras()
+
+    def begun(self, state: State) -> State:
+        found = self._task.fitted(state["params"])
+        like = {name: state["params"][name] for name in found}
+        found = jax.tree.map(lambda x, old: np.asarray(x, old.dtype), found, like)
+        return state | {key: state[key] | found for key in {"params", self._trained}}
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         return self._compiled_update(
@@ -171,6 +182,9 @@ class SupervisedLearner(Learner):
         result |= {"best_step": int(state["best"]["step"])} if self._keeps_best else {}
         return result | {"parameter_count": parameter_count(state["params"])}
 
+    def _free(self, params: Any) -> Any:
+        return {name: x for name, x in params.items() if name not in self._task.fixed}
+
     def _scores(self, params: Any, split: str) -> Metrics:
         has_data = split in self._task.splits
         return named_for(split, self._task.scores(params, split)) if has_data else {}
@@ -178,13 +192,16 @@ class SupervisedLearner(Learner):
     def _update(self, state: State, batch: Any, seed: Seed, step: Array) -> tuple[State, Metrics]:
         batch = jax.tree.map(lambda x: split_batch(x) if jnp.ndim(x) else x, batch)
         extras = {name: x for name, x in state.items() if name not in _LEARNERS_OWN}
-        differentiate = jax.value_and_grad(self._task.loss, has_aux=bool(extras))
-        key = jax.random.fold_in(jax.random.key(seed), step)
-        found, gradients = differentiate(state[self._trained], batch, key, **extras)
+        params, key = state[self._trained], jax.random.fold_in(jax.random.key(seed), step)
+        before = {"params": self._free(params), "optimizer": state["optimizer"]}
+
+        def loss_of(free: Any) -> Any:
+            return self._task.loss(params | free, batch, key, **extras)
+
+        found, gradients = jax.value_and_grad(loss_of, has_aux=bool(extras))(before["params"])
         loss, extras = found if extras else (found, {})
-        before = {"params": state[self._trained], "optimizer": state["optimizer"]}
         after, norms = optimizers.descend(self._optimizer, before, gradients)
-        state = state | extras | {self._trained: after["params"], "optimizer": after["optimizer"]}
+        state = state | extras | {self._trained: params | after.pop("params")} | after
         return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
 
 

@@ -39,6 +39,10 @@ class Learner(abc.ABC):
     def initial_state(self, seed: Seed) -> State:
         """Compiled functions take the seed as an argument, so that all seeds share their code."""
 
+    def begun(self, state: State) -> State:
+        """The last touch to a new run's state, outside `jit` and after any inheritance."""
+        return state
+
     @abc.abstractmethod
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
         """Queues update number `step`, counted from 0, and doesn't wait for the device."""

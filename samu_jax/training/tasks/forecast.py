@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +35,7 @@ class Forecast(Supervised):
     """Each channel is forecast from its own past, by the same model."""
 
     name, score, heads = "forecast", "mse", ("head", "linear")
-    settings = SETTINGS
+    settings, fixed = SETTINGS, ("linear",)
 
     @functools.cached_property
     def model(self) -> Forecaster:
@@ -57,11 +56,11 @@ class Forecast(Supervised):
         return self.config.batch_size, self.model.tokens(self._known["context"])
 
     def initial_params(self, key: Array) -> Any:
-        weights = windows.linear_map(self._windows["train"], self._windows["validation"])
-        return self._blank_params(key) | {"linear": jnp.asarray(weights.ravel(), jnp.float32)}
+        model = self.model.clone(spec=self.spec.for_init())
+        return model.init(key, jnp.zeros((1, self._known["context"])))["params"]
 
-    def shapes(self) -> State:
-        return {"params": jax.eval_shape(lambda: self._blank_params(jax.random.key(0)))}
+    def fitted(self, params: Any) -> dict[str, Any]:
+        return {"linear": windows.linear_map(self._windows["train"], self._windows["validation"])}
 
     def batch(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         train = self._windows["train"]
@@ -250,10 +249,6 @@ class Forecast(Supervised):
                 f"{source} has steps of {timeline.step}, but the run has {known['step']}"
             )
         return timeline
-
-    def _blank_params(self, key: Array) -> Any:
-        model = self.model.clone(spec=self.spec.for_init())
-        return nn.unbox(model.init(key, jnp.zeros((1, self._known["context"]))))["params"]
 
     def _described(self, timeline: "Timeline") -> dict[str, Any]:
         file, stamps = timeline.file, np.ravel(timeline.file.series[0].stamps)  # type: ignore[arg-type]

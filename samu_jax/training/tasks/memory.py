@@ -29,7 +29,7 @@ from samu_jax.training.task import Metrics, State, keys_for, seed_of
 from samu_jax.training.tasks.causal import Causal
 
 _key = keys_for("parameters", "train", "dropout", "validation", "test")
-_SCORED_EXAMPLES, _SCORED_TOKENS = 512, 2**16  # In all, and about how many tokens at once
+_SCORED_TOKENS = 2**16  # About how many at once
 _LONGEST = 2**20
 _LENGTHS = (
     "whole numbers with commas between",
@@ -55,6 +55,7 @@ class Memory(Causal):
             "memory.test_lengths": Setting(
                 "128,256,1024", "Further lengths to score at, with commas between.", _LENGTHS
             ),
+            "memory.examples": Setting(512, "How many are scored at each length.", POSITIVE),
             "memory.symbols": Setting(
                 16, "The kinds of token, but for blanks and markers.", TWO_OR_MORE
             ),
@@ -151,12 +152,11 @@ class Memory(Causal):
         return losses.mean(), targets, jnp.argmax(outputs, axis=-1)
 
     def _scored_keys(self, split: str, seed: int | None) -> Array:
-        return jax.random.split(
-            _key(self.config.seed if seed is None else seed, split), _SCORED_EXAMPLES
-        )
+        key = _key(self.config.seed if seed is None else seed, split)
+        return jax.random.split(key, self.config.memory.examples)
 
     def _scored(self, params: Any, split: str, seed: int | None, length: int) -> list[np.ndarray]:
-        at_once = math.gcd(_SCORED_EXAMPLES, 2 ** (_SCORED_TOKENS // length).bit_length())
+        at_once = math.gcd(self.config.memory.examples, 2 ** (_SCORED_TOKENS // length).bit_length())
         batches = self._scored_keys(split, seed).reshape(-1, at_once)
         found = [self._compiled_answers(params, keys, length) for keys in batches]
         return [np.ravel(part) for part in zip(*found, strict=True)]
@@ -176,4 +176,5 @@ class Memory(Causal):
         keys = self._scored_keys("test", seed)[: sequences_to_profile(length)]
         profiles = self.profiles(params, self._examples(keys, length)[0])
         source = f"test examples of length {length}"
-        return Findings(errors, f"{_SCORED_EXAMPLES} {source}", profiles, f"{len(keys)} {source}")
+        scored = f"{self.config.memory.examples} {source}"
+        return Findings(errors, scored, profiles, f"{len(keys)} {source}")

@@ -20,18 +20,20 @@ from samu_jax.data.features import traced_features
 from samu_jax.data.sources import kind_of
 from samu_jax.errors import UserError
 from samu_jax.models import SeriesModel
+from samu_jax.models.series import cropped
 from samu_jax.paths import user_path
 from samu_jax.training.findings import Classes, Findings, Values, sequences_to_profile
 from samu_jax.training.progress import show_data
 from samu_jax.training.supervised import Supervised, named_for
 from samu_jax.training.task import Metrics, State
-from samu_jax.training.tasks import series_files, series_settings
+from samu_jax.training.tasks import series_bank, series_files, series_settings
 
 
 class Series(Supervised):
     """Fits a class or some numbers to each series, or to each of its steps."""
 
     name, settings = "series", series_settings.SETTINGS
+    heads, fixed = ("head", "bank/head", "bank/sharpness"), ("bank",)
 
     @functools.cached_property
     def files(self) -> series_files.Splits:
@@ -48,6 +50,8 @@ class Series(Supervised):
         if model.stride and not known.per_step:
             longest = known.longest_at_first or known.longest
             shape["stride"] = max(model.stride, math.ceil(longest / model.most_tokens))
+        if self._classifies_measurements:
+            shape |= dict(channels=known.channels, own_scale=model.own_scale, filters=model.filters)
         tokens = (known.vocabulary,) * known.channels if known.vocabulary else ()
         return SeriesModel(
             self.spec, known.outputs, vocabularies=tokens, per_step=known.per_step, **shape
@@ -86,6 +90,13 @@ class Series(Supervised):
         example = jnp.zeros((1, 1, self.encoding.features), jnp.float32), jnp.ones(1, jnp.int32)
         return self.model.clone(spec=self.spec.for_init()).init(key, *example)["params"]
 
+    def fitted(self, params: Any) -> dict[str, Any]:
+        if "bank" not in params:
+            return {}
+        train, channels = self._encoded["train"], self.encoding.channels
+        bank = series_bank.fitted(params["bank"], train, channels, self.config.seed, bool(self.parent))
+        return {"bank": bank}
+
     def batch(self, step: int) -> data.Encoded:
         train = self._encoded["train"]
         return train.take(
@@ -94,6 +105,8 @@ class Series(Supervised):
 
     def loss(self, params: Any, batch: data.Encoded, key: Array) -> Array:
         inputs, lengths, targets = batch
+        if (crop := self.config.model.crop) and self._classifies_measurements:
+            inputs = cropped(inputs, lengths, crop, jax.random.fold_in(key, 0))
         outputs: Any = self.model.apply(
             {"params": params}, inputs, lengths, train=True, rngs={"dropout": key}
         )
@@ -145,6 +158,8 @@ class Series(Supervised):
             unused["model.stride"] = "each step has a label, and so is a token"
         if self.encoding.labels is None and self.config.optimizer.label_smoothing:
             unused["optimizer.label_smoothing"] = "the targets are numbers"
+        for key in () if self._classifies_measurements else ("filters", "own_scale", "crop"):
+            unused[f"model.{key}"] = "it is for measurements, with one class for a whole series"
         return unused
 
     def keeps_head(self) -> bool:
@@ -176,6 +191,11 @@ class Series(Supervised):
             result["findings"] = self._findings(state["params"], series, outputs, name)
         return result
 
+    @property
+    def _classifies_measurements(self) -> bool:
+        known = self.encoding
+        return known.labels is not None and not (known.per_step or known.vocabulary)
+
     @functools.cached_property
     def _encoded(self) -> dict[str, data.Encoded]:
         parts = {name: getattr(self.files, name) for name in ("train", "validation", "test")}
@@ -189,11 +209,8 @@ class Series(Supervised):
         }
 
     def _outputs(self, params: Any, series: data.Encoded) -> np.ndarray:
-        size = min(count := len(series.lengths), max(self.config.batch_size, 32))
-        # The last batch wraps round, so that one shape is compiled.
-        batches = (series.take(np.arange(i, i + size) % count) for i in range(0, count, size))
-        outputs = [self.compiled_outputs(params, batch.inputs, batch.lengths) for batch in batches]
-        return np.concatenate(outputs)[:count].astype(np.float64)
+        compiled, most = functools.partial(self.compiled_outputs, params), self.config.batch_size
+        return series.in_batches(compiled, max(most, 32)).astype(np.float64)
 
     def _outputs_of_arrays(self, params: Any, x: Any, lengths: Any, times: Any) -> tuple[Any, Any]:
         """With an output for each step, also which steps aren't padding."""

@@ -3,6 +3,7 @@
 import math
 
 from samu_jax.data.layout import is_time_format
+from samu_jax.models.filter_bank import BANDS
 from samu_jax.training.settings import (
     DEEP,
     FORWARD,
@@ -80,6 +81,17 @@ SETTINGS = with_defaults(
             128,
             "A stride above 0 grows until no training series has more tokens than this.",
             POSITIVE,
+        ),
+        "model.filters": Setting(
+            0,
+            "Fixed recurrent filters, whose classifier votes with the layers. 0 for none.",
+            (f"0 or a multiple of {BANDS}", lambda x: x >= 0 and x % BANDS == 0),
+        ),
+        "model.own_scale": Setting(False, "The layers also get each series standardised by itself."),
+        "model.crop": Setting(
+            0.0,
+            "Training cuts up to this share off each end of a series, and stretches the rest.",
+            ("at least 0 and less than 0.5", lambda x: 0 <= x < 0.5),
         ),
         "optimizer.label_smoothing": Setting(
             0.1,
