@@ -56,6 +56,7 @@ lint: .venv/lint-tools
 benchmark: .venv/test-tools
 	$(BIN)/python benchmarks/samu_scan.py
 	$(BIN)/python benchmarks/rglru_cell.py
+	$(BIN)/python benchmarks/griffin.py
 	$(BIN)/python benchmarks/real_time.py
 	$(BIN)/python benchmarks/ppo_speed.py
 	$(BIN)/python benchmarks/scaling.py
@@ -89,7 +90,7 @@ $(BIN)/python .venvs/kernels/bin/python:
 	@touch $@
 
 .venv/test-tools: .venv/installed
-	$(BIN)/python $(INSTALL) $(PINNED) --editable ".[test,browser,gymnax,gymnasium]"
+	$(BIN)/python $(INSTALL) $(PINNED) --editable ".[test,browser,text,gymnax,gymnasium]"
 	$(BIN)/python $(INSTALL) $(ORACLES)
 	@touch $@
 

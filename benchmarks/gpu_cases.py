@@ -68,6 +68,14 @@ def own_groups() -> Iterator[list[Entry]]:
             columns = ("associative",) if section == LAYERS else ("pallas", "associative")
             for column in columns:
                 yield [Entry(section, name, first, column, _whole(build, cell, first, column))]
+    for family, column in [
+        ("Griffin", "pallas"),
+        ("Griffin", "associative"),
+        ("official Griffin", "pallas"),
+        ("Transformer", "pallas"),
+    ]:
+        task = _whole(layers.language_model, family, first, column)
+        yield [Entry(MODELS, family, first, column, task)]
     memoryless = _whole(layers.training_step, "none", first, "auto")
     yield [Entry(MODELS, "Hawk with no recurrence", first, "pallas", memoryless)]
     yield [Entry(LAYERS, "samu", s, "products", _whole(layers.products, s)) for s in GOAL_SHAPES]

@@ -93,6 +93,35 @@ def training_step(cell: str, shape: Shape, implementation: str = "pallas") -> Pr
     return Program(make_arguments, run)
 
 
+def language_model(family: str, shape: Shape, implementation: str = "pallas") -> Program:
+    """The loss's gradient in three layers of "Griffin", "Transformer" or "official Griffin"."""
+    blocks = ("attention",) if family == "Transformer" else ("recurrent", "recurrent", "attention")
+    model = _hawk("rglru", shape[2], implementation).clone(
+        layers=3, blocks=blocks, heads=shape[2] // GATE_BLOCK, tied=True, logit_cap=30.0
+    )
+    model = model.clone(window=0 if family == "Transformer" else shape[1] // 2)
+    is_official = family == "official Griffin"
+    if is_official:
+        from official_griffin import official  # Only this needs its package.
+
+        theirs, converted = official(model, dtype=jnp.bfloat16)
+
+    def make_arguments() -> Any:
+        tokens = jax.random.randint(jax.random.key(0), shape[:2], 0, _BYTES)
+        params = model.initial_params(jax.random.key(1), tokens[:1, :1])
+        return converted(params) if is_official else {"params": params}, tokens
+
+    def loss(variables: Any, tokens: Array) -> Array:
+        if is_official:
+            positions = jnp.broadcast_to(jnp.arange(shape[1]), shape[:2])
+            logits = theirs.apply(variables, tokens, positions, return_cache=False)[0]
+        else:
+            logits = model.apply(variables, model.initialize_carry(shape[0], 0), tokens)[1]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, tokens).mean()
+
+    return Program(make_arguments, lambda arguments: jax.grad(loss)(*arguments))
+
+
 def generated_token(cell: str, width: int, implementation: str = "pallas") -> Program:
     """One step of a two-layer `Hawk`, on the parameters that `generate` gives it."""
     model = _hawk(cell, width, implementation)

@@ -49,16 +49,19 @@ def use_no_device() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
 
 
+def cards(count: int, major: int = 9) -> list[Any]:
+    """Of this compute capability."""
+    return topologies.get_topology_desc(
+        platform="cuda", target_config=_CARD % major, topology=f"1x1x{count}"
+    ).devices
+
+
 def lower(function: Callable[[Any], Any], arguments: Any, major: int = 9) -> jax.stages.Lowered:
-    """For a card of this compute capability."""
-    topology = topologies.get_topology_desc(
-        platform="cuda", target_config=_CARD % major, topology="1x1x1"
-    )
-    sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
+    sharding = jax.sharding.SingleDeviceSharding(card := cards(1, major)[0])
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments
     )
-    with jax.default_device(topology.devices[0]):  # The kernels read the architecture from here.
+    with jax.default_device(card):  # The kernels read the architecture from here.
         return jax.jit(function).lower(shapes)
 
 

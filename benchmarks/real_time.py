@@ -96,7 +96,7 @@ def main() -> None:
     print_heading("batch", "traces", "µs a token", "times as fast as plain steps")
     for batch in BATCHES:
         run = compare(batch)
-        for name, (seconds, _, _) in run.items():
+        for name, (seconds, *_) in run.items():
             ratio = run["plain steps"].seconds / seconds
             print_row(batch, name, f"{1e6 * seconds / (batch * TIME):.1f}", f"{ratio:.1f}")
 

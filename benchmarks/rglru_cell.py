@@ -45,7 +45,7 @@ def main() -> None:
     print_heading("batch, time, features", "layer", "ms", "time / ours", "compile s", "MiB")
     for shape in SHAPES:
         run = compare(*shape)
-        for name, (seconds, compile_seconds, size) in run.items():
+        for name, (seconds, compile_seconds, size, _) in run.items():
             ratio = seconds / run["RGLRUCell"].seconds
             figures = f"{1e3 * seconds:.0f}", f"{ratio:.1f}", f"{compile_seconds:.1f}", size >> 20
             print_row(shape, name, *figures)

@@ -1,7 +1,6 @@
 """That reading a file is linear in its size, and that generating is constant for each token."""
 
 import itertools
-import statistics
 import tempfile
 import time
 import tracemalloc
@@ -63,12 +62,14 @@ def reading() -> None:
 def generating() -> None:
     model, key = training.Text(training.text_config()).model, jax.random.key(0)
     params = jax.jit(model.initial_params)(key, np.zeros((1, 1), np.int32))
-    tokens = generate(model, params, b"\n", key)
+    tokens = itertools.chain.from_iterable(
+        x[0] for x in generate(model, params, [b"\n"], key, 10_000)
+    )
     print_heading("after token", "µs a token", "bytes of live arrays")
     for start, end in itertools.pairwise([0, 100, 1000, 10_000]):
         moments = [time.perf_counter() for _ in itertools.islice(tokens, end - start)]
         live = sum(array.nbytes for array in jax.live_arrays())
-        print_row(end, f"{1e6 * statistics.median(np.diff(moments[-90:])):.0f}", live)
+        print_row(end, f"{1e6 * np.diff(moments[-81:]).mean():.0f}", live)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Chooses the recipe of `configs/series.py`, on validation data alone.
+"""Compares the recipe of `configs/series.py` with its neighbours, on validation data alone.
 
 Usage: python benchmarks/series_settings.py A_TRAIN.ts B_TRAIN.ts ...
 
@@ -16,19 +16,20 @@ from timing import print_heading, print_row
 from samu_jax import training
 
 SEED = 100
-COMMON = {"data.differences": True, "model.stride": 2, "eval_every": 10_000}
-KEYS = "model.width", "model.state_size", "model.layers", "model.dropout", "steps"
-CANDIDATES = [
-    (32, 32, 2, 0.2, 2000),
-    (48, 64, 2, 0.4, 2000),
-    (48, 64, 2, 0.4, 3000),
-    (48, 64, 3, 0.4, 3000),
-]
+NONE = {"model.filters": 0, "model.own_scale": False, "model.crop": 0.0}
+CANDIDATES: dict[str, dict] = {
+    "plain layers": NONE,
+    "own scale": NONE | {"model.own_scale": True},
+    "own scale and crop": {"model.filters": 0},
+    "the recipe": {},
+    "with a ReLU": {"model.activation": "relu"},
+    "with twice the crop": {"model.crop": 0.2},
+}
 
 
 def validation_accuracy(file: str, settings: dict) -> float:
-    config = training.series_config()
-    config.update_from_flattened_dict(COMMON | settings)
+    config = training.load_config("series")
+    config.update_from_flattened_dict(settings | {"eval_every": 10_000})
     config.seed, config.data.train = SEED, file
     config.data.test_fraction, config.data.validation_fraction = 0.0, 0.3
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
@@ -37,10 +38,9 @@ def validation_accuracy(file: str, settings: dict) -> float:
 
 
 def main(files: list[str]) -> None:
-    print_heading(*KEYS, *(Path(file).stem for file in files))
-    for candidate in CANDIDATES:
-        settings = dict(zip(KEYS, candidate, strict=True))
-        print_row(*candidate, *(f"{validation_accuracy(file, settings):.3f}" for file in files))
+    print_heading("candidate", *(Path(file).stem for file in files))
+    for name, settings in CANDIDATES.items():
+        print_row(name, *(f"{validation_accuracy(file, settings):.3f}" for file in files))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,6 @@ _RATE = "optimizer.learning_rate"
 _RATES = 0.00003, 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0
 _EVERY_TASK = {
     "model.state_size": 64,
-    "model.activation": "none",
     "eval_every": 10_000,
     "checkpoint_every": 10_000,
 }
@@ -75,9 +74,9 @@ def tasks(arguments: argparse.Namespace) -> dict[str, Task]:
 
 
 def config_of(task: Task) -> ConfigDict:
-    # The series recipe's convolution and filters would do some of the cell's work.
-    is_series = task.config == "series"
-    config = training.series_config() if is_series else training.load_config(task.config)
+    # Not the recipes: a convolution and filters would do the cell's work, and dropout isn't needed.
+    plain = {"series": training.series_config, "text": training.text_config}
+    config = plain[task.config]() if task.config in plain else training.load_config(task.config)
     config.update_from_flattened_dict(_EVERY_TASK | task.settings)
     return config
 

@@ -1,4 +1,4 @@
-"""The study's data, as files that the trainer reads. Each function returns the config's settings."""
+"""The study's data, as files for the trainer. Each function returns the config's settings."""
 
 import gzip
 from pathlib import Path

@@ -14,9 +14,15 @@ class Measurement(NamedTuple):
     seconds: float  # The median of the rounds
     compile_seconds: float  # Tracing, lowering and compiling
     bytes: int  # Temporaries and outputs, as XLA plans them
+    outputs: Any
 
 
-def measure(programs: Mapping[str, Callable[..., Any]], *arguments: Any) -> dict[str, Measurement]:
+def measure(
+    programs: Mapping[str, Callable[..., Any]],
+    *arguments: Any,
+    rounds: int = _ROUNDS,
+    compared: Callable[[Any], Any] = lambda x: x,
+) -> dict[str, Measurement]:
     """The programs take turns, so that a slow spell of the machine falls on them all."""
     compiled, compile_seconds = {}, {}
     for name, program in programs.items():
@@ -25,12 +31,12 @@ def measure(programs: Mapping[str, Callable[..., Any]], *arguments: Any) -> dict
         compiled[name] = jax.jit(program).lower(*arguments).compile()
         compile_seconds[name] = time.perf_counter() - start
 
-    expected = next(iter(compiled.values()))(*arguments)
-    for name, program in compiled.items():
-        _check_agreement(name, program(*arguments), expected)
+    outputs = {name: program(*arguments) for name, program in compiled.items()}
+    for name, found in outputs.items():
+        _check_agreement(name, compared(found), compared(next(iter(outputs.values()))))
 
     seconds: dict[str, list[float]] = {name: [] for name in programs}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name, program in compiled.items():
             # Untimed, so that no program pays for the memory that the one before it let go.
             jax.block_until_ready(program(*arguments))
@@ -44,7 +50,10 @@ def measure(programs: Mapping[str, Callable[..., Any]], *arguments: Any) -> dict
 
     return {
         name: Measurement(
-            statistics.median(seconds[name]), compile_seconds[name], planned_bytes(name)
+            statistics.median(seconds[name]),
+            compile_seconds[name],
+            planned_bytes(name),
+            outputs[name],
         )
         for name in programs
     }

@@ -42,6 +42,10 @@ PROGRAMS: dict[str, Callable[[], layers.Program]] = {
         for modes in (192, 256, 320)
     },
     "SAMU, one long sequence": functools.partial(layers.layer, "samu", (1, 32768, 1024)),
+    **{
+        f"{family} model": functools.partial(layers.language_model, family, _SHAPE)
+        for family in ("Griffin", "Transformer")
+    },
     "SAMU token": functools.partial(layers.generated_token, "samu", 2560),
     "RG-LRU token": functools.partial(layers.generated_token, "rglru", 2560),
     "LRU token": functools.partial(layers.generated_token, "lru", 1024),
@@ -84,6 +88,8 @@ def count(name: str) -> tuple[dict[str, Any], list[Launch]]:
     total = sum(launch.bytes for launch in found)
     if name.endswith("token"):
         unit, size = "its bfloat16 weights", sum(x.size for x in jax.tree.leaves(arguments[0]))
+    elif name.endswith("model"):
+        unit, size = "a layer's input", math.prod(_SHAPE)
     else:
         unit, size = "its input", arguments[1].size
     row = {"program": name, "launches": len(found), "MiB": round(total / _MIB)}

@@ -76,7 +76,7 @@ def time_task(config: ConfigDict, workdir: Path) -> tuple[float, float, float]:
     spread = loop.spread_for(config, learner)
     with (
         contextlib.redirect_stderr(io.StringIO()),
-        open_journal(workdir, config, config.steps, {"fingerprints": {}}, {}, learner) as (
+        open_journal(workdir, config, config.steps, {"fingerprints": {}}, {}, {}, learner) as (
             journal,
             _,
             _,

@@ -1,6 +1,6 @@
 """Classification or regression of your own files: set `data.train`, and `data.test` if you have it.
 
-One recipe for every data set, chosen by benchmarks/series_settings.py.
+One recipe for every data set, chosen on training files alone. docs/results.md has its scores.
 """
 
 from ml_collections import ConfigDict
@@ -16,6 +16,5 @@ def get_config() -> ConfigDict:
     config.model.stride = 2
     config.model.width, config.model.state_size = 48, 64
     config.model.dropout = 0.4
-    config.model.activation = "none"
     config.model.filters, config.model.own_scale, config.model.crop = 6144, True, 0.1
     return config

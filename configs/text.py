@@ -6,4 +6,7 @@ from samu_jax.training import text_config
 
 
 def get_config() -> ConfigDict:
-    return text_config()
+    config = text_config()
+    config.steps, config.model.layers = 4000, 3
+    config.model.dropout, config.optimizer.weight_decay = 0.1, 0.5  # For about a megabyte
+    return config

@@ -4,6 +4,7 @@ from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["SAMU_CALIBRATION_DIR"] = os.devnull  # The developer's own record stays out of it.
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".xla_cache")  # So do their tokens.
 # Most of the time goes to compiling, and many tests and their subprocesses share programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".xla_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -14,6 +14,7 @@ from samu_jax.comparison.variants import Settings
 from samu_jax.errors import UserError
 from samu_jax.training.config import OPTIONS, cell_spec, changed, settings_of, unused_by_cell
 from samu_jax.training.config_files import refuse_unused
+from samu_jax.training.fine_tuning import parent_record
 from samu_jax.training.run_folder import RunFolder, read_json, write_json
 from samu_jax.training.tasks import checked_task
 
@@ -84,10 +85,8 @@ class Grid:
 
     def _records(self, run: Run) -> tuple[Any, Any]:
         """Another config is refused below, for the comparison as a whole."""
-        folder, parent = RunFolder(run.path), run.config.init_from
-        if folder.holds_run:
-            return folder.record(), None
-        return None, RunFolder(parent).record() if parent else None
+        folder = RunFolder(run.path)
+        return (folder.record(), None) if folder.holds_run else (None, parent_record(run.config))
 
     def claim(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -71,7 +71,7 @@ class Run(NamedTuple):
             return self._cost_of(task)
 
     def task(self) -> Task:
-        _, stored, parent = loop.records_for(self.config, self.path)
+        _, stored, parent, _ = loop.records_for(self.config, self.path)
         return checked_task(self.config)(self.config, stored, parent)
 
     def _cost_of(self, task: Learner) -> Cost:

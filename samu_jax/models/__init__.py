@@ -3,7 +3,9 @@
 from samu_jax.models.agent import Agent
 from samu_jax.models.forecaster import Forecaster
 from samu_jax.models.generation import generate
-from samu_jax.models.hawk import Hawk, RecurrentBlock
+from samu_jax.models.hawk import Hawk
+from samu_jax.models.recurrent_block import RecurrentBlock
+from samu_jax.models.recurrentgemma import load_recurrentgemma
 from samu_jax.models.registry import CELLS, CellEntry, CellSpec
 from samu_jax.models.series import SeriesModel
 from samu_jax.models.stream import StreamModel
@@ -19,4 +21,5 @@ __all__ = [
     "SeriesModel",
     "StreamModel",
     "generate",
+    "load_recurrentgemma",
 ]

@@ -72,7 +72,7 @@ def standardised(features: Any, mean: Any, gain: Any) -> Any:
 def statistics(
     filters: Filters, x: Float[Array, "batch time channels"], lengths: Int[Array, " batch"]
 ) -> Float[Array, "batch features"]:
-    """Of each filter above its threshold: for how long, how far, how often, and the longest stay."""
+    """Of each filter over its threshold: how far, how long, how often, and the longest stay."""
     is_real = jnp.arange(x.shape[1])[:, None] < lengths[None]
 
     def of_group(group: Filters) -> Array:
@@ -116,13 +116,15 @@ def draw_filters(
     weights -= along * (np.arange(each) % 2)
 
     series = rng.integers(len(x), size=(BANDS, each))
-    drawn = mix.reshape(BANDS, -1), nu, theta, weights, series, rng.integers(lengths[series])
-    mix, nu, theta, weights, series, steps = (
-        jnp.asarray(a.reshape(_GROUPS, _BANDS, *a.shape[1:]), "f4" if a.dtype.kind == "f" else "i4")
-        for a in drawn
-    )
-    filters = Filters(mix.swapaxes(1, 2), nu, theta, weights, jnp.zeros(series.shape, "f4"))
-    return filters._replace(thresholds=_thresholds(filters, x, lengths, series, steps))
+    steps = rng.integers(lengths[series])
+
+    def grouped(array: np.ndarray, dtype: str = "float32") -> Array:
+        return jnp.asarray(array.reshape(_GROUPS, _BANDS, *array.shape[1:]), dtype)
+
+    others = map(grouped, (nu, theta, weights, np.zeros(series.shape)))
+    filters = Filters(grouped(mix.reshape(BANDS, -1)).swapaxes(1, 2), *others)
+    places = (grouped(a, "int32") for a in (series, steps))
+    return filters._replace(thresholds=_thresholds(filters, x, lengths, *places))
 
 
 @jax.jit

@@ -1,111 +1,46 @@
-"""Hawk (De et al. 2024), with any cell as its mixer."""
+"""Hawk, Griffin (De et al. 2024) and their Transformer baseline, which differ only in `blocks`."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float, Int
 
-from samu_jax.cells import RNN, LinearCell
-from samu_jax.cells.base import Carry
 from samu_jax.models import products
-from samu_jax.models.convolution import CausalConvolution
+from samu_jax.models.attention import Attention
+from samu_jax.models.recurrent_block import TAPS, Flags, RecurrentBlock
 from samu_jax.models.registry import CellSpec
-from samu_jax.ops import arguments
-from samu_jax.ops.equations import gated
-from samu_jax.ops.equations.matmul import matmul
+from samu_jax.ops import sharding
 
-Flags = Bool[Array, "batch time"] | None
-
-_TAPS = 4
-
-
-class BlockCarry(NamedTuple):
-    convolution: Array
-    cell: Carry
-
-
-jax.export.register_namedtuple_serialization(BlockCarry, serialized_name="samu_jax.BlockCarry")
-
-
-class _Linear(nn.Module):
-    """`nn.Dense`, but it returns the product and the bias apart, for the next kernel to add."""
-
-    features: int
-    dtype: str
-    apart: bool = False
-
-    @nn.compact
-    def __call__(self, xs: Array) -> tuple[Array, Array]:
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (xs.shape[-1], self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return matmul(xs.astype(self.dtype), kernel.astype(self.dtype), apart=self.apart), bias
-
-
-class RecurrentBlock(nn.Module):
-    """`linear_out(cell(conv(linear_x(x))) * gelu(linear_y(x)))`.
-
-    With RG-LRU, the parameter tree is that of RecurrentGemma's `RecurrentBlock`.
-    """
-
-    spec: CellSpec
-
-    @nn.nowrap
-    def initialize_carry(self, batch: int) -> BlockCarry:
-        key, shape = jax.random.key(0), (batch, self.spec.state_size)
-        cells = CausalConvolution(_TAPS, parent=None), self.spec.build()
-        return BlockCarry(*(cell.initialize_carry(key, shape) for cell in cells))
-
-    @nn.compact
-    def __call__(
-        self,
-        carry: BlockCarry,
-        xs: Float[Array, "batch time width"],
-        reset: Flags = None,
-        mask: Flags = None,
-    ) -> tuple[BlockCarry, Float[Array, "batch time width"]]:
-        spec = self.spec
-        reset, mask = arguments.token_flags(reset, mask, xs.shape[:-1])
-        flags: dict[str, Any] = {"reset": reset, "mask": mask}
-        implementation: Any = spec.implementation
-        convolution = CausalConvolution(_TAPS, spec.dtype, implementation, name="conv_1d")
-        cell = spec.build("rg_lru" if spec.cell == "rglru" else "cell")
-        # Or NaN in the padding would reach the weights' gradients.
-        xs = arguments.zero_padding(mask, xs)
-        ys, bias = _Linear(spec.state_size, spec.dtype, apart=True, name="linear_x")(xs)
-        buffer, ys = convolution(carry.convolution, ys, input_bias=bias, **flags)
-        if isinstance(cell, LinearCell) and cell.takes_gate:
-            gate = _Linear(spec.state_size, spec.dtype, name="linear_y")(xs)
-            state, ys = cell.gated_scan(carry.cell, ys, *gate, **flags)
-        else:
-            state, ys = RNN(cell, return_carry=True)(ys, initial_carry=carry.cell, **flags)
-            ys = gated(ys, *_Linear(ys.shape[-1], spec.dtype, name="linear_y")(xs), mask)
-        ys = products.dense(xs.shape[-1], spec.dtype, "linear_out")(ys)
-        return BlockCarry(buffer, state), ys
+BLOCKS = "recurrent", "attention"
+_LOGITS_AT_ONCE = 2**23  # On each device, unless the head itself is larger
 
 
 class ResidualLayer(nn.Module):
-    """The recurrent block and then a gated-GELU MLP, each after an RMSNorm."""
+    """A recurrent block or attention, and then a gated-GELU MLP, each after an RMSNorm."""
 
-    spec: CellSpec
-    expansion: int
+    block: nn.Module
+    dtype: str
+    expansion: float
     dropout: float
     train: bool
 
     @nn.compact
-    def __call__(
-        self, carry: BlockCarry, x: Array, reset: Flags, mask: Flags
-    ) -> tuple[BlockCarry, Array]:
-        dtype, width = self.spec.dtype, x.shape[-1]
+    def __call__(self, carry: Any, x: Array, reset: Flags, mask: Flags) -> tuple[Any, Array]:
+        dtype, width = self.dtype, x.shape[-1]
         dropout = nn.Dropout(self.dropout, deterministic=not self.train)
         y = nn.RMSNorm(dtype=dtype, name="block_norm")(x)
-        carry, y = RecurrentBlock(self.spec, name="block")(carry, y, reset, mask)
+        carry, y = self.block(carry, y, reset, mask)
         x += dropout(y)
 
-        y = nn.RMSNorm(dtype=dtype, name="mlp_norm")(x)
-        gate = products.dense(self.expansion * width, dtype, "gate", apart=True)(y)
-        value = products.dense(self.expansion * width, dtype, "up")(y)
+        y, inner = nn.RMSNorm(dtype=dtype, name="mlp_norm")(x), round(self.expansion * width)
+        gate = products.dense(inner, dtype, "gate", apart=True)(y)
+        value = products.dense(inner, dtype, "up")(y)
         return carry, x + dropout(products.dense(width, dtype, "down")(nn.gelu(gate) * value))
 
 
@@ -116,6 +51,11 @@ class Hawk(nn.Module):
         vocabulary: How many tokens there are; None for inputs of real vectors.
         expansion: The MLP's width, in multiples of `width`.
         remat: Recomputes each layer in the backward pass, in place of storing its activations.
+        blocks: The layers' kinds, repeated. Griffin's are recurrent, recurrent and attention.
+        window: How many earlier tokens attention sees; with 0, all.
+        heads: Of attention's queries. They share one head of keys and values.
+        tied: The head is the embedding, as in Gemma.
+        logit_cap: Unless it is 0, a tanh keeps the logits within this size.
     """
 
     spec: CellSpec
@@ -123,45 +63,149 @@ class Hawk(nn.Module):
     outputs: int
     width: int
     layers: int
-    expansion: int = 3
+    expansion: float = 3
     dropout: float = 0.0
     remat: bool = False
+    blocks: tuple[str, ...] = ("recurrent",)
+    window: int = 0
+    heads: int = 1
+    tied: bool = False
+    logit_cap: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.blocks or set(self.blocks) - set(BLOCKS):
+            raise ValueError(f"blocks is {self.blocks!r}, but must be a tuple of those in {BLOCKS}")
+        if self.tied and self.outputs != self.vocabulary:
+            raise ValueError("a tied head needs as many outputs as the vocabulary has tokens")
+        if "attention" in self.kinds:
+            self._block("attention")  # It checks its own settings.
+        super().__post_init__()
+
+    @property
+    def kinds(self) -> list[str]:
+        """Each layer's."""
+        return [self.blocks[i % len(self.blocks)] for i in range(self.layers)]
+
+    @property
+    def is_global(self) -> bool:
+        """Whether what it carries grows with the sequence."""
+        return "attention" in self.kinds and not self.window
 
     @property
     def state_bytes(self) -> int:
-        """One sequence's, over all cells and convolutions."""
-        return self.layers * (self.spec.state_bytes + 4 * (_TAPS - 1) * self.spec.state_size)
+        return self.bytes_carried(None)
 
     @nn.nowrap
-    def initialize_carry(self, batch: int) -> list[BlockCarry]:
-        block = RecurrentBlock(self.spec, parent=None)
-        return [block.initialize_carry(batch) for _ in range(self.layers)]
+    def bytes_carried(self, length: int | None) -> int:
+        """For one sequence, over all cells, convolutions and rings."""
+        spec, tokens = self.spec, self.window or length or 0
+        sizes = {
+            "recurrent": spec.state_bytes + 4 * (TAPS - 1) * spec.state_size,
+            "attention": 2 * tokens * (self.width // self.heads) * jnp.dtype(spec.dtype).itemsize,
+        }
+        return sum(sizes[kind] for kind in self.kinds)
+
+    @nn.nowrap
+    def initialize_carry(self, batch: int, length: int | None = None) -> list[Any]:
+        """A fresh carry.
+
+        Args:
+            batch: How many sequences there are.
+            length: The most tokens that will come before any one call, so that attention keeps no
+                more: 0 if there is only one call. A token that needs more gets NaN. With None,
+                global attention's carry grows, and so changes its shape with each call.
+        """
+        return [
+            self._block(kind).initialize_carry(batch, *[length] * (kind == "attention"))
+            for kind in self.kinds
+        ]
 
     @nn.nowrap
     def initial_params(self, key: Array, inputs: Array) -> Any:
         model = self.clone(spec=self.spec.for_init())
-        return model.init(key, model.initialize_carry(len(inputs)), inputs)["params"]
+        return model.init(key, model.initialize_carry(len(inputs), 0), inputs)["params"]
 
-    @nn.compact
     def __call__(
         self,
-        carry: list[BlockCarry],
+        carry: list[Any],
         inputs: Array,
         reset: Flags = None,
         mask: Flags = None,
         train: bool = False,
-    ) -> tuple[list[BlockCarry], Float[Array, "batch time outputs"]]:
+    ) -> tuple[list[Any], Float[Array, "batch time outputs"]]:
+        carry, hidden = self.hidden(carry, inputs, reset, mask, train)
+        return carry, self.logits(hidden)
+
+    @nn.compact
+    def hidden(
+        self,
+        carry: list[Any],
+        inputs: Array,
+        reset: Flags = None,
+        mask: Flags = None,
+        train: bool = False,
+    ) -> tuple[list[Any], Float[Array, "batch time width"]]:
+        """All but the head."""
         # The residual stream stays float32, since every layer adds to it.
         if self.vocabulary is None:
             x = nn.Dense(self.width, name="encoder")(inputs)
         else:
-            unit = nn.initializers.normal(1.0)
-            x = nn.Embed(self.vocabulary, self.width, embedding_init=unit, name="encoder")(inputs)
+            # RecurrentGemma rounds its scale so, whatever its dtype.
+            scale = float(np.asarray(self.width**0.5, jnp.bfloat16)) if self.tied else 1.0
+            init = nn.initializers.normal(1 / scale)
+            x = nn.Embed(self.vocabulary, self.width, embedding_init=init, name="encoder")(inputs)
+            x = x.astype(jnp.promote_types(x.dtype, jnp.float32)) * scale
         layer_class: Any = nn.remat(ResidualLayer) if self.remat else ResidualLayer
-        carry = list(carry)
-        for i in range(self.layers):
-            layer = layer_class(self.spec, self.expansion, self.dropout, train, name=f"layer_{i}")
+        shape, carry = (self.spec.dtype, self.expansion, self.dropout, train), list(carry)
+        for i, kind in enumerate(self.kinds):
+            # Or XLA might split the activations as sharded weights are split.
+            x = sharding.split_batch(x) if sharding.is_split(len(x)) else x
+            layer = layer_class(self._block(kind), *shape, name=f"layer_{i}")
             carry[i], x = layer(carry[i], x, reset, mask)
-        x = nn.RMSNorm(dtype=self.spec.dtype, name="norm")(x)
-        logits = products.dense(self.outputs, self.spec.dtype, "head")(x)
-        return carry, logits.astype(jnp.float32)
+        return carry, nn.RMSNorm(dtype=self.spec.dtype, name="norm")(x)
+
+    @nn.compact
+    def logits(self, hidden: Float[Array, "*batch width"]) -> Float[Array, "*batch outputs"]:
+        if self.tied:
+            table: Array = self.variables["params"]["encoder"]["embedding"]
+            logits = jnp.einsum("...w,vw->...v", hidden, table.astype(hidden.dtype))
+        else:
+            logits = products.dense(self.outputs, self.spec.dtype, "head")(hidden)
+        logits = logits.astype(jnp.float32)
+        return self.logit_cap * jnp.tanh(logits / self.logit_cap) if self.logit_cap else logits
+
+    @nn.nowrap
+    def total_nats(
+        self,
+        params: Any,
+        hidden: Float[Array, "batch time width"],
+        targets: Int[Array, "batch time"],
+    ) -> Array:
+        """The cross-entropy, summed over the targets that aren't negative.
+
+        The logits are made for a few tokens at a time, and made again in the backward pass.
+        """
+
+        def of_part(part: tuple[Array, Array]) -> Array:
+            logits, targets = self.apply({"params": params}, part[0], method="logits"), part[1]
+            nats = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(targets, 0))
+            return nats.sum(where=targets >= 0)
+
+        # Each part reads the whole head, so very small ones would be slow.
+        rows = max(_LOGITS_AT_ONCE // self.outputs, min(self.width, 1024))
+        (batch, time), shards = targets.shape, sharding.batch_shards()
+        if (count := min(math.ceil(targets.size / shards / rows), time)) == 1:
+            return of_part((hidden, targets))
+        padding = (0, 0), (0, -time % count)
+        padded = jnp.pad(hidden, (*padding, (0, 0))), jnp.pad(targets, padding, constant_values=-1)
+        parts = tuple(x.reshape(batch, count, -1, *x.shape[2:]).swapaxes(0, 1) for x in padded)
+        return lax.map(jax.checkpoint(of_part), parts).sum()
+
+    @nn.nowrap
+    def _block(self, kind: str) -> Any:
+        if kind == "recurrent":
+            return RecurrentBlock(self.spec, parent=None)
+        may_use_cudnn = self.spec.implementation not in ("xla", "reference", "associative")
+        return Attention(
+            self.width, self.heads, self.window, self.spec.dtype, may_use_cudnn, parent=None
+        )

@@ -1,6 +1,7 @@
 """Data parallelism: under a mesh whose one axis is "batch", each device scans its own rows."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax.sharding import PartitionSpec
 from samu_jax.ops.requests import map_batched
 
 BATCH_AXIS = "batch"
+_SMALLEST_SHARED = 256
 
 
 def batch_shards() -> int:
@@ -33,6 +35,21 @@ def split_batch(tree: Any, axis: int = 0) -> Any:
 def replicate(tree: Any) -> Any:
     """Gives every device the whole of each array."""
     return tree if batch_shards() == 1 else lax.with_sharding_constraint(tree, PartitionSpec())
+
+
+def share_of(shape: tuple[int, ...], devices: int) -> PartitionSpec:
+    """Splits the longest axis that divides. Small arrays aren't worth the traffic."""
+    axes = [axis for axis, size in enumerate(shape) if size % devices == 0]
+    if not axes or math.prod(shape) < _SMALLEST_SHARED:
+        return PartitionSpec()
+    return PartitionSpec(*[None] * max(axes, key=shape.__getitem__), BATCH_AXIS)
+
+
+def share_out(tree: Any) -> Any:
+    """Gives every device its share of each array."""
+    if (devices := batch_shards()) == 1:
+        return tree
+    return jax.tree.map(lambda x: lax.with_sharding_constraint(x, share_of(x.shape, devices)), tree)
 
 
 def on_each_shard(method: Callable[[Any], Any], request: Any) -> Any:

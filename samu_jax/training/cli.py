@@ -49,7 +49,9 @@ def eval_main() -> None:
 
     def run(argv: list[str]) -> dict[str, Any] | None:
         values = flags.FlagValues()
-        flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
+        flags.DEFINE_string(
+            "workdir", None, "The run's folder, or a RecurrentGemma checkpoint.", flag_values=values
+        )
         for option in OPTIONS.values():
             DEFINERS[option.kind](option.flag, None, option.help, flag_values=values)
         flags.DEFINE_string(

@@ -1,7 +1,7 @@
 """Spreads a run over devices and processes. With one of each, nothing here does anything.
 
-Every device holds the whole state, and computes on its share of each batch. Process 0 leads: it
-alone touches the run folder, so the machines need no shared disk.
+Each device computes on its share of each batch, and holds the whole state or a share of it.
+Process 0 leads: it alone touches the run folder, so no shared disk is needed.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from samu_jax.errors import UserError
-from samu_jax.ops.sharding import BATCH_AXIS
+from samu_jax.ops.sharding import BATCH_AXIS, share_of
 
 _logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def available() -> list[Any]:
 class Spread:
     """The most devices that can share a batch evenly."""
 
-    def __init__(self, batch: int) -> None:
+    def __init__(self, batch: int, shard: bool = False) -> None:
         devices = available()
         self.count = max(n for n in range(1, len(devices) + 1) if batch % n == 0)
         if self.count < len(devices):
@@ -43,20 +43,32 @@ class Spread:
             if jax.process_count() > 1:
                 raise UserError(problem)
             _logger.warning("Using %d: %s.", self.count, problem)
+        self._shards = shard and self.count > 1
         self._mesh = Mesh(devices[: self.count], BATCH_AXIS, (AxisType.Auto,))
 
     def in_force(self) -> contextlib.AbstractContextManager:
         return jax.set_mesh(self._mesh) if self.count > 1 else contextlib.nullcontext()
 
+    def staging(self) -> contextlib.AbstractContextManager:
+        """In which to make or restore a state. A sharded one may not fit on one device."""
+        if not self._shards:
+            return contextlib.nullcontext()
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+
     def everywhere(self, state: Any) -> Any:
-        """The leader's state, on every device."""
-        if self.count == 1:
-            return state
-        sharding = NamedSharding(self._mesh, PartitionSpec())
-        return jax.device_put(from_leader(jax.device_get(state)), sharding)
+        """The leader's state, on the devices."""
+
+        def placed(array: Any) -> Any:
+            spec = share_of(np.shape(array), self.count) if self._shards else PartitionSpec()
+            whole = np.asarray(from_leader(jax.device_get(array)))
+            return jax.device_put(whole, NamedSharding(self._mesh, spec))
+
+        return state if self.count == 1 else jax.tree.map(placed, state)
 
     def here(self, state: Any) -> Any:
-        """This process's own copy, on one device."""
+        """A whole copy on one device, or if sharded on the host. Every process must call it."""
+        if self._shards:
+            return jax.tree.map(lambda x: multihost_utils.process_allgather(x, tiled=True), state)
         return state if self.count == 1 else jax.tree.map(_local, state)
 
 

@@ -22,10 +22,13 @@ OPTIONS = {
     "predictions": Option("predictions", str, "A new CSV file, for each series' prediction."),
     "labelled": Option("labelled", bool, "Whether a table with no header has a column of labels."),
     "prompt": Option("prompt", str, "Text for a language model to continue."),
-    "length": Option("length", int, "The bytes to generate, or the length of a memory task."),
-    "temperature": Option("temperature", float, "For generation; 0 takes the likeliest byte."),
+    "length": Option(
+        "length", int, "The tokens to generate, or of each example or window to score."
+    ),
+    "temperature": Option("temperature", float, "For generation; 0 takes the likeliest token."),
     "top_k": Option("top_k", int, "Samples among this many of the likeliest tokens."),
     "top_p": Option("top_p", float, "Samples among the fewest tokens with this much probability."),
+    "stop": Option("stop", str, "A token that ends the text; by default the tokenizer's own."),
     "episodes": Option("episodes", int, "How many to play with each seed's policy."),
     "seed": Option("seed", int, "Draws other episodes, examples or text."),
 }
@@ -64,6 +67,8 @@ def evaluate(
     if not report:
         return {"step": run.step} | run.task.evaluate(run.state, **given)
 
+    if not run.folder:
+        raise UserError(f"--report is about a run, but {workdir} is only a checkpoint")
     page = run.folder.path / "report.html" if report is True else user_path(report)
     check_destination(page)
     scores = {"step": run.step} | run.task.evaluate(run.state, report=True, **given)

@@ -74,12 +74,13 @@ def open_journal(
     config: ConfigDict,
     horizon: int,
     metadata: Record,
+    files: dict[str, bytes],
     summary: dict[str, Any],
     learner: Learner,
 ) -> Iterator[tuple[Journal, int, Any]]:
     """Claims the folder. Also yields its last checkpoint's step and state, or 0 and None."""
     folder = RunFolder(workdir or new_workdir())
-    with folder.claim(config, horizon, metadata):
+    with folder.claim(config, horizon, metadata, files):
         show_data(summary)
         checkpoints = Checkpoints(folder.checkpoints)
         start = checkpoints.latest_step() or 0

@@ -4,19 +4,21 @@ import contextlib
 import math
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
 
 import samu_jax
+from samu_jax import hub
 from samu_jax.data.sources import absolute_source
 from samu_jax.errors import NonFiniteError
+from samu_jax.models.recurrentgemma import is_checkpoint
 from samu_jax.training import devices
 from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.config import changed, settings_of, unused_by_cell
 from samu_jax.training.config_files import refuse_unused
-from samu_jax.training.fine_tuning import Inheritance
+from samu_jax.training.fine_tuning import Inheritance, parent_record
 from samu_jax.training.journal import Journal, open_journal
 from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
 from samu_jax.training.task import Learner, Metrics, State, seed_of
@@ -45,7 +47,9 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
     """As `train`. A comparison checks its settings itself, since some are for only some cells."""
     with devices.all_or_none():
         kind, settings = checked_task(config), settings_of(config)
-        paths = [key for key, setting in kind.settings.items() if setting.is_file] + ["init_from"]
+        paths = [key for key, setting in kind.settings.items() if setting.is_file]
+        is_on_hub = hub.is_hub_name(config.init_from) and is_checkpoint(config.init_from)
+        paths += [] if is_on_hub else ["init_from"]
         config = changed(config, {key: absolute_source(settings.pop(key)) for key in paths})
         if workdir and devices.is_leader():
             config = RunFolder(workdir).with_its_own_defaults(config)
@@ -53,7 +57,7 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
         records = records_for(config, workdir) if devices.is_leader() else None
         own = {k: x for k, x in settings_of(config).items() if x != settings.get(k, x)}
     # Only the leader reads the folder, and so knows which earlier defaults the run keeps.
-    (horizon, stored, parent), own = devices.json_from_leader([records, own])
+    (horizon, stored, parent, has_begun), own = devices.json_from_leader([records, own])
     config = changed(config, {key: x for key, x in own.items() if key in settings})
 
     with contextlib.ExitStack() as stack:
@@ -67,25 +71,28 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
                     unused["keep_best"] = "there is no validation data"
                 refuse_unused(config, unused)
             spread = spread_for(config, learner)
-            inheritance = Inheritance(task) if parent and devices.is_leader() else None
+            is_inheriting = config.init_from and not has_begun and devices.is_leader()
+            inheritance = Inheritance(task) if is_inheriting else None
+            files = {name: task.kept_file(key) for key, name in task.kept_files if config[key]}
         devices.check_same([settings, fingerprints])
         scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
         origin = inheritance.summary if inheritance else (stored or {}).get("origin", {})
         metadata = {"fingerprints": fingerprints, "origin": origin, **task.record()}
 
         journal, start, state = None, 0, None
-        with devices.all_or_none():
+        with devices.all_or_none(), spread.staging():
             if devices.is_leader():
                 opening = open_journal(
-                    workdir, config, horizon, metadata, summary | origin, learner
+                    workdir, config, horizon, metadata, files, summary | origin, learner
                 )
                 journal, start, state = stack.enter_context(opening)
-        if state is None:
-            state = jax.jit(learner.initial_state)(seed_of(config))
-            state = inheritance.applied_to(state) if inheritance else state
-            state = learner.begun(state) if journal else state
+            if state is None:
+                state = jax.jit(learner.initial_state)(seed_of(config))
+                state = inheritance.applied_to(state) if inheritance else state
+                state = learner.begun(state) if journal else state
+        state = spread.everywhere(state)
         steps = range(int(devices.from_leader(start)) + 1, config.steps + 1)
-        state = run_updates(config, learner, spread, journal, spread.everywhere(state), steps)
+        state = run_updates(config, learner, spread, journal, state, steps)
 
         versions = {name: version(name) for name in _RECORDED_PACKAGES}
         result = {
@@ -105,20 +112,25 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
     return result
 
 
-def records_for(config: ConfigDict, workdir: str | Path | None) -> tuple[int, Any, Any]:
-    """The schedule's length, any record of this run, and that of any run that it starts from."""
+class Records(NamedTuple):
+    horizon: int  # The schedule's length
+    stored: Any  # This run's record, if it has one
+    parent: Any  # That of the run that it starts from, if that is needed
+    has_begun: bool  # Whether it has a checkpoint
+
+
+def records_for(config: ConfigDict, workdir: str | Path | None) -> Records:
     horizon, stored, has_begun = config.steps, None, False
     if workdir:
         folder = RunFolder(workdir)
         horizon, stored = folder.horizon_for(config), folder.record() if folder.holds_run else None
         has_begun = bool(Checkpoints(folder.checkpoints).steps())
-    is_needed = config.init_from and not has_begun
-    return horizon, stored, RunFolder(config.init_from).record() if is_needed else None
+    return Records(horizon, stored, None if has_begun else parent_record(config), has_begun)
 
 
 def spread_for(config: ConfigDict, learner: Learner) -> devices.Spread:
     is_interpreted = config.model.implementation == "pallas_interpret"
-    return devices.Spread(1 if is_interpreted else learner.most_devices)
+    return devices.Spread(1 if is_interpreted else learner.most_devices, config.get("shard", False))
 
 
 def run_updates(
@@ -138,7 +150,7 @@ def run_updates(
     def record(step: int, on_device: Metrics, validated: State | None = None) -> Metrics:
         metrics = learner.summarize(jax.device_get(on_device), step - 1)
         if validated is not None:
-            metrics |= learner.validate(spread.here(validated))
+            metrics |= learner.validate(validated)
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             name = ("loss" if "loss" in broken else broken[0]).replace("_", " ")
             kept = f"; {journal.abandon()}" if journal else ""
@@ -160,8 +172,10 @@ def run_updates(
         is_saved = step == config.steps or step % config.checkpoint_every == 0
         # The next update overwrites the state, and only one that is known to be finite is saved.
         if is_milestone or is_saved or step == steps[-1] or learner.steps_on_host:
-            metrics, unread = record(step, on_device, state if is_milestone else None), None
-            state = learner.after_validation(state, metrics, step) if is_milestone else state
-        if journal and is_saved:
-            journal.save(step, state)
+            whole = spread.here(state) if is_milestone or is_saved else state
+            metrics, unread = record(step, on_device, whole if is_milestone else None), None
+            after = learner.after_validation(whole, metrics, step) if is_milestone else whole
+            state = state if after is whole else spread.everywhere(after)
+            if journal and is_saved:
+                journal.save(step, after)
     return state

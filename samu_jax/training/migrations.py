@@ -4,6 +4,8 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+_OF_ATTENTION = {"model.blocks": "recurrent", "model.window": 0, "model.heads": 1}
+
 # By task and dotted key
 _ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
     "series": {
@@ -17,7 +19,15 @@ _ADDED_IN_FORMAT_3: dict[str, dict[str, Any]] = {
         "model.own_scale": False,
         "model.crop": 0.0,
     },
-    "memory": {"memory.examples": 512},
+    "memory": _OF_ATTENTION | {"memory.examples": 512},
+    "text": _OF_ATTENTION
+    | {
+        "model.tied": False,
+        "model.logit_cap": 0.0,
+        "data.validation": "",
+        "data.tokenizer": "",
+        "data.vocabulary": 0,
+    },
     "ppo": {"model.encoder": "dense", "total_steps": 1_000_000},
 }
 
@@ -28,7 +38,13 @@ NEW_DEFAULTS: dict[str, tuple] = {
     "model.own_scale": (True,),
     "model.crop": (0.1,),
 }
-NEW_DEFAULTS_OF_PPO: dict[str, tuple] = {
+_OF_TEXT: dict[str, tuple] = {
+    "steps": (4000,),
+    "model.layers": (3,),
+    "model.dropout": (0.1,),
+    "optimizer.weight_decay": (0.5,),
+}
+_OF_PPO: dict[str, tuple] = {
     "steps": (0,),
     "ppo.rollout": (0,),
     # Those of `ppo_long_memory`
@@ -41,6 +57,7 @@ NEW_DEFAULTS_OF_PPO: dict[str, tuple] = {
     "ppo.discount": (0.5,),
     "ppo.entropy_weight": (0.001,),
 }
+NEW_DEFAULTS_BY_TASK = {"text": _OF_TEXT, "ppo": _OF_PPO}
 
 
 def from_format_1(config: dict[str, Any]) -> dict[str, Any]:
@@ -65,10 +82,13 @@ def from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     """Gives each setting that format 3 added the value under which the run was made."""
     added = {
         "init_from": "",
+        "optimizer.final_share": 0.01,
+        "optimizer.b2": 0.999,
         "model.cell_options": {},
         "model.activation": "relu",
     } | _ADDED_IN_FORMAT_3.get(config["task"], {})
-    added |= {} if config["task"] == "ppo" else {"keep_best": False}
+    if config["task"] != "ppo":
+        added |= {"keep_best": False, "accumulate": 1, "shard": False}
     return unflatten_dict(added | flatten_dict(config, sep="."), sep=".")
 
 

@@ -9,20 +9,18 @@ from ml_collections import ConfigDict
 from samu_jax.training.config import entry_of
 from samu_jax.training.task import Metrics, State
 
-_FINAL_LEARNING_RATE = 0.01  # Of the peak. Not zero, so that a run that is extended still learns.
-
 
 def linear_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
     """A linear decay over `horizon` updates, and constant after that."""
     peak = config.optimizer.learning_rate
-    return optax.linear_schedule(peak, _FINAL_LEARNING_RATE * peak, horizon)
+    return optax.linear_schedule(peak, config.optimizer.final_share * peak, horizon)
 
 
 def cosine_schedule(config: ConfigDict, horizon: int) -> optax.Schedule:
     """A linear warm-up and a cosine decay over `horizon` updates, and constant after that."""
     warmup, peak = int(config.optimizer.warmup_fraction * horizon), config.optimizer.learning_rate
     return optax.warmup_cosine_decay_schedule(
-        peak / (warmup + 1), peak, warmup, horizon, _FINAL_LEARNING_RATE * peak
+        peak / (warmup + 1), peak, warmup, horizon, config.optimizer.final_share * peak
     )
 
 
@@ -35,7 +33,12 @@ def make_optimizer(config: ConfigDict, schedule: optax.Schedule) -> optax.Gradie
 
     return optax.chain(
         optax.clip_by_global_norm(config.optimizer.clip_norm),
-        optax.adamw(schedule, weight_decay=config.optimizer.weight_decay, mask=is_decayed),
+        optax.adamw(
+            schedule,
+            b2=config.optimizer.b2,
+            weight_decay=config.optimizer.weight_decay,
+            mask=is_decayed,
+        ),
     )
 
 

@@ -20,6 +20,7 @@ from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.config import changed, settings_of
 
 FORMAT_VERSION = 3
+_LAYOUT = "shard", "accumulate"  # These fit a run to a machine, so they may change as it resumes.
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -103,9 +104,7 @@ class RunFolder:
         if not self.holds_run or self.record().get("began_in_format", FORMAT_VERSION) > 2:
             return config
         stored, given = settings_of(self.config()), settings_of(config)
-        new = migrations.NEW_DEFAULTS | (
-            migrations.NEW_DEFAULTS_OF_PPO if config.task == "ppo" else {}
-        )
+        new = migrations.NEW_DEFAULTS | migrations.NEW_DEFAULTS_BY_TASK.get(config.task, {})
         kept = (key for key, values in new.items() if given.get(key) in values)
         return changed(config, {key: stored[key] for key in kept if key in stored})
 
@@ -124,7 +123,9 @@ class RunFolder:
         return config.steps
 
     @contextlib.contextmanager
-    def claim(self, config: ConfigDict, horizon: int, metadata: dict[str, Any]) -> Iterator[None]:
+    def claim(
+        self, config: ConfigDict, horizon: int, metadata: dict[str, Any], files: dict[str, bytes]
+    ) -> Iterator[None]:
         """Starts or resumes the run, and keeps other processes out meanwhile."""
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
@@ -146,6 +147,8 @@ class RunFolder:
             else:
                 record = {"format_version": FORMAT_VERSION, "horizon": horizon, **metadata}
                 write_json(self._record, record)
+                for name, content in files.items():
+                    write_atomically(self.path / name, content)
                 write_json(self._config, config.to_dict())
             yield
         finally:
@@ -178,6 +181,7 @@ class RunFolder:
         # A file may move; its contents are compared. A parent is no longer needed.
         may_differ = {
             *record["fingerprints"],
+            *_LAYOUT,
             "total_steps",
             *["init_from"] * bool(saved and stored["init_from"]),
         }

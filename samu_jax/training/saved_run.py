@@ -1,6 +1,5 @@
 """A run folder, open for use."""
 
-import functools
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +7,13 @@ from typing import Any
 
 from samu_jax import outside
 from samu_jax.errors import UserError
+from samu_jax.models import recurrentgemma
 from samu_jax.training.checkpoints import read_latest
+from samu_jax.training.config import changed
 from samu_jax.training.run_folder import RunFolder
-from samu_jax.training.tasks import checked_task
+from samu_jax.training.task import State, Task
+from samu_jax.training.tasks import checked_task, text_settings
+from samu_jax.training.tasks.text import Text
 
 _NAMES_OF_CODE = "task", "model.cell", "model.encoder", "env.name"
 
@@ -25,15 +28,9 @@ class Run:
         step: The updates that they have had.
     """
 
-    def __init__(self, workdir: str | Path, implementation: str | None = None) -> None:
-        self.folder = RunFolder(workdir)
-        record, self.config = self.folder.record(), self.folder.config()
-        for key in _NAMES_OF_CODE:
-            outside.refuse_code_from(self.folder.path, str(self.config.get(key, "")))
-        self.config.model.implementation = implementation or self.config.model.implementation
-        self.task = checked_task(self.config)(self.config, record)
-        self.step, self.state = read_latest(self.folder.checkpoints, self.task.shapes())
-        self.model, self.params = self.task.model, self.state["params"]
+    def __init__(self, task: Task, step: int, state: State, folder: RunFolder | None) -> None:
+        self.task, self.step, self.state, self.folder = task, step, state, folder
+        self.config, self.model, self.params = task.config, task.model, state["params"]
 
     @property
     def labels(self) -> list | None:
@@ -67,22 +64,27 @@ class Run:
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int = 0,
+        stop: str | None = None,
     ) -> str | list[str]:
         """Returns the continuation of a prompt, or a list with that of each of several.
 
         Args:
             prompts: Text.
-            length: The tokens to add.
+            length: The most tokens to add.
             temperature: 0 takes the likeliest token.
             top_k: Samples among this many of the likeliest tokens, unless it is 0.
             top_p: Samples among the fewest likeliest tokens that have this much probability.
             seed: Draws other samples.
+            stop: A token that ends a continuation; by default the tokenizer's end of text.
         """
-        pieces = functools.partial(self._method("generate"), self.params)
-        texts = [
-            "".join(pieces(prompt, length, temperature, top_k, top_p, seed, index))
-            for index, prompt in enumerate([prompts] if isinstance(prompts, str) else prompts)
-        ]
+        generate, listed = (
+            self._method("generate"),
+            [prompts] if isinstance(prompts, str) else prompts,
+        )
+        sampling = length, temperature, top_k, top_p, seed, stop
+        texts = (
+            ["".join(x) for x in generate(self.params, listed, *sampling)] if len(listed) else []
+        )
         return texts[0] if isinstance(prompts, str) else texts
 
     def policy(self, seed: int = 0) -> Any:
@@ -107,7 +109,27 @@ def load(workdir: str | Path, implementation: str | None = None) -> Run:
     """Opens a run's latest checkpoint, and changes none of its files.
 
     Args:
-        workdir: The run's folder, from this release or any earlier one.
+        workdir: The run's folder, from this release or any earlier one; or RecurrentGemma.
         implementation: The scan to use in place of the run's, as on a machine with no GPU.
     """
-    return Run(workdir, implementation)
+    if recurrentgemma.is_checkpoint(workdir):
+        return _of_checkpoint(str(workdir), implementation)
+    folder = RunFolder(workdir)
+    record, config = folder.record(), folder.config()
+    for key in _NAMES_OF_CODE:
+        outside.refuse_code_from(folder.path, str(config.get(key, "")))
+    config.model.implementation = implementation or config.model.implementation
+    kind = checked_task(config)
+    copies = {
+        key: str(folder.path.resolve() / name) for key, name in kind.kept_files if config[key]
+    }
+    task = kind(changed(config, copies), record)
+    return Run(task, *read_latest(folder.checkpoints, task.shapes()), folder)
+
+
+def _of_checkpoint(name: str, implementation: str | None) -> Run:
+    settings = text_settings.of_checkpoint(name) | {
+        "model.implementation": implementation or "auto"
+    }
+    task = Text(changed(Text.default_config(), settings))
+    return Run(task, 0, {"params": recurrentgemma.load_recurrentgemma(name)[1]}, None)

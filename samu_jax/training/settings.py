@@ -42,7 +42,7 @@ def with_defaults(settings: Settings, defaults: Mapping[str, Any]) -> dict[str, 
 
 
 # Keywords of our own cells. Each takes those that its entry in `CELLS` lists.
-_OF_CELLS: Settings = {
+OF_CELLS: Settings = {
     "model.groups": Setting(1, "SAMU's controllers, each for its own share of the modes."),
     "model.control_scale": Setting(
         None, "The bound on SAMU's controls, in place of its own.", NOT_NEGATIVE
@@ -54,7 +54,7 @@ _OF_CELLS: Settings = {
         "derived", "The gain of SAMU's and the RTU's writes: derived or learned."
     ),
     "model.activation": Setting(
-        "relu", "none or relu, on the state of SAMU and the RTU.", one_of("none", "relu")
+        "none", "none or relu, on the state of SAMU and the RTU.", one_of("none", "relu")
     ),
     "model.num_blocks": Setting(1, "The blocks of RG-LRU's gates."),
 }
@@ -71,7 +71,7 @@ OF_EVERY_TASK: Settings = {
         500, "Updates between checkpoints. The last update is always saved.", POSITIVE
     ),
     "init_from": Setting(
-        "", "The folder of a run whose parameters and normalisation this one starts from."
+        "", "A run's folder, or a RecurrentGemma checkpoint, whose parameters this starts from."
     ),
     "model.cell": Setting(
         "samu",
@@ -86,14 +86,18 @@ OF_EVERY_TASK: Settings = {
         POSITIVE,
     ),
     "model.width": Setting(32, "That of the other layers.", POSITIVE),
-    **_OF_CELLS,
+    **OF_CELLS,
     "model.implementation": Setting("auto", "The scan's back end."),
     "model.dtype": Setting("float32", "float32 or bfloat16. Parameters and states stay float32."),
     "optimizer.learning_rate": Setting(
         1e-2,
-        "AdamW's peak rate. It falls to 1% of this: on a cosine, or in PPO linearly.",
+        "AdamW's peak rate. It then falls: on a cosine, or in PPO linearly.",
         POSITIVE,
     ),
+    "optimizer.final_share": Setting(
+        0.01, "The share of its peak at which the rate ends, and stays if steps grows.", PROPORTION
+    ),
+    "optimizer.b2": Setting(0.999, "The decay of AdamW's mean square of the gradients.", FRACTION),
     "optimizer.weight_decay": Setting(
         0.0, "On every matrix but embeddings, SAMU's directions and RG-LRU's biases.", NOT_NEGATIVE
     ),
@@ -103,6 +107,12 @@ OF_EVERY_TASK: Settings = {
 OF_SUPERVISED_TASKS: Settings = {
     **OF_EVERY_TASK,
     "batch_size": Setting(32, "Sequences in an update, over all devices.", POSITIVE),
+    "accumulate": Setting(
+        1, "Splits each update's batch into this many, in turn, to save memory.", POSITIVE
+    ),
+    "shard": Setting(
+        False, "Each device holds only its share of the parameters and the optimiser."
+    ),
     "keep_best": Setting(
         False, "The run's model is the one that validates best, and not the last update's."
     ),
@@ -119,8 +129,17 @@ DEEP: Settings = {
 }
 HAWK: Settings = {
     **DEEP,
-    "model.expansion": Setting(2, "The MLP's width, in multiples of model.width.", POSITIVE),
+    "model.expansion": Setting(2.0, "The MLP's width, in multiples of model.width.", POSITIVE),
     "model.remat": Setting(False, "Recomputes each layer in the backward pass, to save memory."),
+    "model.blocks": Setting(
+        "recurrent", "The layers' kinds, repeated: recurrent or attention, with commas between."
+    ),
+    "model.window": Setting(
+        0, "How many earlier tokens attention sees; with 0, all.", NOT_NEGATIVE
+    ),
+    "model.heads": Setting(
+        1, "Of attention's queries. They share their keys and values.", POSITIVE
+    ),
 }
 FORWARD: Settings = {
     "model.bidirectional": Setting(

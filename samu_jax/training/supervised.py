@@ -2,17 +2,19 @@
 
 import abc
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from samu_jax.analysis import Profile, profile_model
 from samu_jax.errors import UserError
-from samu_jax.ops.sharding import split_batch
+from samu_jax.ops.sharding import share_out, split_batch
 from samu_jax.training import optimizers
 from samu_jax.training.findings import Findings
 from samu_jax.training.settings import OF_SUPERVISED_TASKS, Settings
@@ -75,6 +77,14 @@ class Supervised(Task):
         batch, time, *_ = *self._input[0], 1
         return batch, time
 
+    @property
+    def state_bytes(self) -> int:
+        return getattr(self.model, "state_bytes", self.spec.state_bytes)
+
+    def weight(self, batch: Any) -> Any:
+        """What the loss is a mean over, if batches differ in it. It runs under `jit`."""
+        return 1
+
     def kept(self, params: Any) -> Any:
         """What `keep_best` keeps of the parameters that have just validated best."""
         return params
@@ -130,13 +140,23 @@ class SupervisedLearner(Learner):
 
     def __init__(self, task: Supervised, horizon: int) -> None:
         self._task, self.scan_shape = task, task.scan_shape
-        self.state_bytes = getattr(task.model, "state_bytes", task.spec.state_bytes)
-        self.most_devices = self.scan_shape[0]
+        self.state_bytes = task.state_bytes
+        self._parts = task.config.accumulate
+        if self.scan_shape[0] % self._parts:
+            raise UserError(
+                f"config.accumulate is {self._parts}, but must divide a batch of "
+                f"{self.scan_shape[0]}"
+            )
+        if self._parts > 1 and jax.eval_shape(task.initial_extras):
+            raise UserError(
+                "config.accumulate must be 1, since this task carries state between updates"
+            )
+        self.most_devices = self.scan_shape[0] // self._parts
         self._keeps_best = task.config.keep_best and "validation" in task.splits
         self._trained = "latest" if self._keeps_best else "params"
         self._schedule = optimizers.cosine_schedule(task.config, horizon)
         self._optimizer = optimizers.make_optimizer(task.config, self._schedule)
-        self._compiled_update = compile_update(self._update)
+        self.compiled_update = compile_update(self._update, task.config.shard)
 
     def initial_state(self, seed: Seed) -> State:
         params = nn.unbox(self._task.initial_params(jax.random.key(seed)))  # We shard by batch.
@@ -155,9 +175,7 @@ class SupervisedLearner(Learner):
         return state | {key: state[key] | found for key in {"params", self._trained}}
 
     def update(self, state: State, step: int) -> tuple[State, Metrics]:
-        return self._compiled_update(
-            state, self._task.batch(step), seed_of(self._task.config), step
-        )
+        return self.compiled_update(state, self._task.batch(step), seed_of(self._task.config), step)
 
     def validate(self, state: State) -> Metrics:
         return self._scores(state[self._trained], "validation")
@@ -190,19 +208,44 @@ class SupervisedLearner(Learner):
         return named_for(split, self._task.scores(params, split)) if has_data else {}
 
     def _update(self, state: State, batch: Any, seed: Seed, step: Array) -> tuple[State, Metrics]:
-        batch = jax.tree.map(lambda x: split_batch(x) if jnp.ndim(x) else x, batch)
         extras = {name: x for name, x in state.items() if name not in _LEARNERS_OWN}
         params, key = state[self._trained], jax.random.fold_in(jax.random.key(seed), step)
         before = {"params": self._free(params), "optimizer": state["optimizer"]}
 
-        def loss_of(free: Any) -> Any:
-            return self._task.loss(params | free, batch, key, **extras)
+        def loss_of(free: Any, batch: Any, key: Array) -> tuple[Array, State]:
+            batch = jax.tree.map(lambda x: split_batch(x) if jnp.ndim(x) else x, batch)
+            found = self._task.loss(params | free, batch, key, **extras)
+            return found if extras else (found, {})
 
-        found, gradients = jax.value_and_grad(loss_of, has_aux=bool(extras))(before["params"])
-        loss, extras = found if extras else (found, {})
+        differentiate = functools.partial(
+            jax.value_and_grad(loss_of, has_aux=True), before["params"]
+        )
+        if self._parts == 1:
+            (loss, extras), gradients = differentiate(batch, key)
+        else:
+            (loss, extras), gradients = self._accumulated(differentiate, batch, key)
         after, norms = optimizers.descend(self._optimizer, before, gradients)
         state = state | extras | {self._trained: params | after.pop("params")} | after
         return state, {"loss": loss, **norms, "learning_rate": self._schedule(step)}
+
+    def _accumulated(self, differentiate: Callable[..., Any], batch: Any, key: Array) -> Any:
+        """The weighted mean over micro-batches. Their rows interleave, so each device has some."""
+
+        def part(index: Any) -> Any:
+            return jax.tree.map(
+                lambda x: x.reshape(-1, self._parts, *x.shape[1:])[:, index] if x.ndim else x, batch
+            )
+
+        def add(total: Any, index: Array) -> tuple[Any, None]:
+            found = differentiate(part(index), jax.random.fold_in(key, index))
+            total = optax.tree.add_scale(total, shares[index], found)
+            return share_out(total) if self._task.config.shard else total, None
+
+        indices = jnp.arange(self._parts)
+        weights = jax.vmap(lambda index: jnp.float32(self._task.weight(part(index))))(indices)
+        shares = weights / weights.sum().clip(1e-30)
+        zeros = optax.tree.zeros_like(jax.eval_shape(differentiate, part(0), key))
+        return jax.lax.scan(add, zeros, indices)[0]
 
 
 def named_for(split: str, scores: Metrics) -> Metrics:

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
 from samu_jax.models import CellSpec
-from samu_jax.ops.sharding import replicate
+from samu_jax.ops.sharding import replicate, share_out
 from samu_jax.paths import user_path
 from samu_jax.training.config import cell_spec, make_config
 from samu_jax.training.settings import OF_EVERY_TASK, Settings
@@ -82,6 +82,8 @@ class Task(abc.ABC):
     splits = frozenset({"validation", "test"})  # Those for which there is data
     heads: tuple[str, ...] = ("head",)  # The parameters that may start afresh in fine-tuning
     learnt: tuple[str, ...] = ("params",)  # The parts of the state that using the model needs
+    # Each a setting and a file name. The run folder keeps a copy, and a loaded run uses that.
+    kept_files: tuple[tuple[str, str], ...] = ()
     model: Any
 
     def __init__(
@@ -133,6 +135,9 @@ class Task(abc.ABC):
         paths = {key: self.config[key] for key, setting in self.settings.items() if setting.is_file}
         return {key: _file_hash(path) if path else None for key, path in paths.items()}
 
+    def kept_file(self, key: str) -> bytes:
+        return user_path(self.config[key]).read_bytes()
+
     def summary(self) -> dict[str, Any]:
         """What was read, for the user to check. Each value is a number, a text or some texts."""
         return {}
@@ -168,9 +173,16 @@ def keys_for(*uses: str) -> Callable[[Seed, str], Array]:
     return lambda seed, use: jax.random.fold_in(jax.random.key(seed), uses.index(use))
 
 
-def compile_update(update: Callable[..., tuple[State, Metrics]]) -> Callable[..., Any]:
-    """It takes the state first, and reuses its memory. Every device gets all of the results."""
-    return jax.jit(lambda *arguments: replicate(update(*arguments)), donate_argnums=0)
+def compile_update(
+    update: Callable[..., tuple[State, Metrics]], shard: bool = False
+) -> Callable[..., Any]:
+    """It takes the state first, and reuses its memory. Every device gets all of the metrics."""
+
+    def placed(*arguments: Any) -> tuple[State, Metrics]:
+        state, metrics = update(*arguments)
+        return share_out(state) if shard else replicate(state), replicate(metrics)
+
+    return jax.jit(placed, donate_argnums=0)
 
 
 def parameter_count(params: Any) -> int:

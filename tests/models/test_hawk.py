@@ -10,6 +10,7 @@ from harness import assert_close, perturbed
 
 from samu_jax.models import CELLS, CellSpec, Hawk, RecurrentBlock, generate
 from samu_jax.models.convolution import CausalConvolution
+from samu_jax.models.generation import ENDED
 
 RNG = np.random.default_rng(0)
 XS = RNG.normal(size=(2, 10, 4)).astype(np.float32)
@@ -111,21 +112,24 @@ def test_the_block_is_recurrentgemmas_on_its_weights():
     )
 
 
-def test_prefill_and_decode_give_the_logits_of_one_scan():
-    model, params = hawk()
-    prompt, key = RNG.integers(11, size=300).tolist(), jax.random.key(3)  # More than one chunk
-    tokens = list(itertools.islice(generate(model, params, prompt, key, 0.7), 30))
+@pytest.mark.parametrize("window", [7, pytest.param(0, marks=pytest.mark.thorough)])
+def test_prompts_of_unequal_lengths_are_continued_by_the_logits_of_one_scan(window):
+    model, params = hawk(blocks=("recurrent", "attention"), window=window)
+    prompts, key = [RNG.integers(11, size=n).tolist() for n in (300, 3)], jax.random.key(3)
+    bursts = list(generate(model, params, prompts, key, 30, 0.7))
+    assert [burst.shape for burst in bursts] == [(2, 16), (2, 14)]
 
-    apply = jax.jit(functools.partial(model.apply, {"params": params}))
-    logits = apply(model.initialize_carry(1), np.array([prompt + tokens]))[1][0, 299:-1]
-    noise = jax.vmap(lambda i: jax.random.gumbel(jax.random.fold_in(key, i), (11,)))(np.arange(30))
-    assert tokens == (logits / 0.7 + noise).argmax(axis=-1).tolist()
-    assert len(set(tokens)) > 3
+    tokens = np.hstack(bursts)
+    whole = np.array([np.resize([*p, *t], 330) for p, t in zip(prompts, tokens, strict=True)])
+    logits = jax.jit(model.apply)({"params": params}, model.initialize_carry(2, 0), whole)[1]
+    for row, own in enumerate([key, jax.random.fold_in(key, 1)]):
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(own, np.arange(30))
+        noise = jax.vmap(lambda key: jax.random.gumbel(key, (11,)))(keys)
+        drawn = (logits[row, len(prompts[row]) - 1 :][:30] / 0.7 + noise).argmax(axis=-1)
+        assert tokens[row].tolist() == drawn.tolist()
+        assert len(set(tokens[row])) > 3
 
-    carry, of_prompt = apply(model.initialize_carry(1), np.array([prompt]))
-    likeliest = np.array(of_prompt[0].argmax(axis=-1))
-    end = 257 + np.flatnonzero(likeliest[257:] != likeliest[256])[0]  # Inside the second chunk
-    assert next(generate(model, params, prompt[: end + 1], key, 0)) == likeliest[end]
-    for token, expected in zip(tokens, logits[1:], strict=False):
-        carry, stepped = apply(carry, np.array([[token]]))
-        assert_close(stepped[0, 0], expected)
+    stop = int(np.intersect1d(*tokens[:, 2:16])[0])
+    (stopped,) = generate(model, params, prompts, key, 30, 0.7, stop=stop)
+    expected = np.where(np.cumsum(tokens == stop, axis=1), ENDED, tokens)[:, :16]
+    np.testing.assert_array_equal(stopped, expected)

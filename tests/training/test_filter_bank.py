@@ -41,9 +41,13 @@ def test_the_statistics_are_those_of_a_plain_loop_whatever_the_padding():
     filters = filter_bank.draw_filters(192, X, LENGTHS, np.random.default_rng(0))
     padded = np.where(np.arange(11)[None, :, None] < LENGTHS[:, None, None], X, np.nan)
     exact = jax.tree.map(lambda a: np.asarray(a, float), filters)
-    expected = [plain_statistics(exact, x[:n].astype(float)) for x, n in zip(X, LENGTHS, strict=True)]
-    np.testing.assert_allclose(filter_bank.statistics(filters, padded, LENGTHS), expected, atol=1e-5)
-    assert 0.3 < np.mean(expected[0] > 0)
+    expected = [
+        plain_statistics(exact, x[:n].astype(float)) for x, n in zip(X, LENGTHS, strict=True)
+    ]
+    np.testing.assert_allclose(
+        filter_bank.statistics(filters, padded, LENGTHS), expected, atol=1e-5
+    )
+    assert np.mean(expected[0] > 0) > 0.3
 
 
 def test_the_ridge_s_held_out_predictions_are_those_of_fitting_without_the_row(monkeypatch):
@@ -68,7 +72,9 @@ def test_a_large_set_is_sampled_with_its_rare_classes():
 
 def test_a_series_on_its_own_scale_keeps_its_shape_and_tells_its_size():
     found, larger = (_on_their_own_scale(x, LENGTHS) for x in (X, 5 + 1000 * X))
-    np.testing.assert_allclose(found[1, :6, :2], (X[1, :6] - X[1, :6].mean(0)) / X[1, :6].std(0), 1e-4)
+    np.testing.assert_allclose(
+        found[1, :6, :2], (X[1, :6] - X[1, :6].mean(0)) / X[1, :6].std(0), 1e-4
+    )
     np.testing.assert_allclose((larger - found)[0, 0], [0] * 4 + [np.log(1000) / 3] * 2, atol=1e-4)
 
 

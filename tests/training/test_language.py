@@ -14,6 +14,7 @@ from scipy import special
 
 from samu_jax import training
 from samu_jax.data.memory import MEMORY_TASKS
+from samu_jax.data.text import Tokens
 from samu_jax.errors import UserError
 from samu_jax.models import CellSpec, Hawk
 from samu_jax.training import cli
@@ -71,7 +72,7 @@ def test_bits_per_byte_count_each_byte_but_the_first_once():
     params = perturbed(jax.jit(model.initial_params)(jax.random.key(0), inputs))
     logits = jax.jit(model.apply)({"params": params}, model.initialize_carry(1), inputs)[1][0]
     nats = -special.log_softmax(logits, axis=-1)[np.arange(699), content[1:]].mean()
-    scores = text.score(model, params, content)
+    scores = text.score(model, params, Tokens(content, np.ones(700, int)))
     assert scores["bits_per_byte"] == pytest.approx(nats / math.log(2), rel=1e-5)
 
 
@@ -79,7 +80,7 @@ def test_bits_per_byte_count_each_byte_but_the_first_once():
 def test_a_language_model_learns_a_text_and_streams_it_back(tmp_path, monkeypatch, capsys, dtype):
     line = "ça va très bien, 世界\n"
     (tmp_path / "a.txt").write_text(line * 60, "utf-8")
-    config = changed(training.load_config("text"), data__train=str(tmp_path / "a.txt"), steps=100)
+    config = changed(training.text_config(), data__train=str(tmp_path / "a.txt"), steps=100)
     changed(config, data__length=32, model__layers=1, model__width=32, model__state_size=16)
     changed(
         config, model__dtype=dtype, model__remat=dtype == "bfloat16", optimizer__learning_rate=0.02
@@ -127,7 +128,7 @@ def test_test_text_that_is_in_the_training_file_is_reported(tmp_path):
     assert summary["test_text_in_training"] == "about 45%"
 
 
-@pytest.mark.parametrize("option", ["length", "temperature", "seed"])
+@pytest.mark.parametrize("option", ["stop", "temperature", "seed"])
 def test_an_option_for_generating_needs_a_prompt(option):
     with pytest.raises(UserError, match="with --prompt"):
         training.evaluate(Path(__file__).parent / "run_format_2/text", **{option: 1})

@@ -131,7 +131,7 @@ def test_a_head_for_other_classes_starts_afresh_even_if_its_shape_fits(classifie
         ({"model__width": 6}, r"encoder/bias is of shape \(8,\) in .* but of shape \(6,\)"),
         ({"model__layers": 2}, "layer_1/.* is absent in"),
         ({"model__cell": "rtu"}, "_direction is of shape .* but absent in this model"),
-        ({"model__activation": "none"}, "activation is 'relu' in .* but 'none' here"),
+        ({"model__activation": "relu"}, "activation is 'none' in .* but 'relu' here"),
         ({"x": X[..., :1]}, r"encoder/kernel is for 2 channel\(s\)"),
     ],
 )

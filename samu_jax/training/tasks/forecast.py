@@ -75,6 +75,9 @@ class Forecast(Supervised):
         )
         return optax.huber_loss(outputs[0], jnp.nan_to_num(targets)).mean(where=~jnp.isnan(targets))
 
+    def weight(self, batch: Any) -> Array:
+        return (~jnp.isnan(batch[1])).sum()
+
     def scores(self, params: Any, split: str) -> Metrics:
         scores = self._scores(params, self._windows[split])
         return scores if split == "test" else {name: scores[name] for name in ("mse", "mae")}

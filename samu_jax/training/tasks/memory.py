@@ -26,7 +26,7 @@ from samu_jax.training.settings import (
 )
 from samu_jax.training.supervised import named_for
 from samu_jax.training.task import Metrics, State, keys_for, seed_of
-from samu_jax.training.tasks.causal import Causal
+from samu_jax.training.tasks.causal import HawkTask
 
 _key = keys_for("parameters", "train", "dropout", "validation", "test")
 _SCORED_TOKENS = 2**16  # About how many at once
@@ -37,13 +37,13 @@ _LENGTHS = (
 )
 
 
-class Memory(Causal):
+class Memory(HawkTask):
     """Sees new examples in every update."""
 
     name = "memory"
     settings = with_defaults(
         {
-            **Causal.settings,
+            **HawkTask.settings,
             **HAWK,
             **FORWARD,
             "memory.name": Setting(
@@ -63,7 +63,6 @@ class Memory(Causal):
         },
         {
             "checkpoint_every": 1000,
-            "model.activation": "none",
             "model.state_size": 64,
             "model.r_min": 0.9,
             "model.r_max": 0.999,
@@ -96,14 +95,17 @@ class Memory(Causal):
         return self.model.initial_params(jax.random.fold_in(key, 0), inputs[None])
 
     def batch(self, step: int) -> Any:
-        return seed_of(self.config), step  # The examples are made on the device.
+        # The examples are made on the device.
+        return seed_of(self.config), step, np.arange(self.config.batch_size)
 
     def loss(self, params: Any, batch: Any, key: Array) -> Array:
-        (seed, step), (count, length) = batch, self.scan_shape
+        (seed, step, rows), (count, length) = batch, self.scan_shape
         key, dropout_key = (
             jax.random.fold_in(_key(seed, use), step) for use in ("train", "dropout")
         )
-        return self._answers(params, jax.random.split(key, count), length, dropout_key)[0]
+        if len(rows) < count:  # Each micro-batch drops its own.
+            dropout_key = jax.random.fold_in(dropout_key, rows[0])
+        return self._answers(params, jax.random.split(key, count)[rows], length, dropout_key)[0]
 
     def scores(self, params: Any, split: str, seed: int | None = None) -> Metrics:
         scores = self._scores(params, split, seed, self.scan_shape[1])
@@ -128,7 +130,7 @@ class Memory(Causal):
     def unused_settings(self) -> dict[str, str]:
         name = self.config.memory.name
         keys = {"induction_heads": ["copies"], "adding": ["copies", "symbols"]}.get(name, [])
-        return {f"memory.{key}": f"{name} has none" for key in keys}
+        return super().unused_settings() | {f"memory.{key}": f"{name} has none" for key in keys}
 
     def _check_lengths(self, *lengths: int) -> None:
         for length in lengths:
@@ -156,7 +158,9 @@ class Memory(Causal):
         return jax.random.split(key, self.config.memory.examples)
 
     def _scored(self, params: Any, split: str, seed: int | None, length: int) -> list[np.ndarray]:
-        at_once = math.gcd(self.config.memory.examples, 2 ** (_SCORED_TOKENS // length).bit_length())
+        at_once = math.gcd(
+            self.config.memory.examples, 2 ** (_SCORED_TOKENS // length).bit_length()
+        )
         batches = self._scored_keys(split, seed).reshape(-1, at_once)
         found = [self._compiled_answers(params, keys, length) for keys in batches]
         return [np.ravel(part) for part in zip(*found, strict=True)]

@@ -106,7 +106,6 @@ class PPO(Task):
         },
         {
             "steps": 0,
-            "model.activation": "none",
             "eval_every": 25,
             "checkpoint_every": 100,
             "model.state_size": 128,

@@ -94,7 +94,9 @@ class Series(Supervised):
         if "bank" not in params:
             return {}
         train, channels = self._encoded["train"], self.encoding.channels
-        bank = series_bank.fitted(params["bank"], train, channels, self.config.seed, bool(self.parent))
+        bank = series_bank.fitted(
+            params["bank"], train, channels, self.config.seed, bool(self.parent)
+        )
         return {"bank": bank}
 
     def batch(self, step: int) -> data.Encoded:
@@ -103,7 +105,7 @@ class Series(Supervised):
             data.batch_indices(len(train.lengths), self.scan_shape[0], self.config.seed, step)
         )
 
-    def loss(self, params: Any, batch: data.Encoded, key: Array) -> Array:
+    def loss(self, params: Any, batch: Any, key: Array) -> Array:
         inputs, lengths, targets = batch
         if (crop := self.config.model.crop) and self._classifies_measurements:
             inputs = cropped(inputs, lengths, crop, jax.random.fold_in(key, 0))
@@ -121,6 +123,9 @@ class Series(Supervised):
             smoothed = optax.smooth_labels(one_hot, self.config.optimizer.label_smoothing)
             losses = optax.softmax_cross_entropy(outputs, smoothed)
         return losses.sum(where=is_known) / jnp.maximum(is_known.sum(), 1)
+
+    def weight(self, batch: Any) -> Array:
+        return (batch.targets >= 0 if self.encoding.labels else ~jnp.isnan(batch.targets)).sum()
 
     def scores(self, params: Any, split: str) -> Metrics:
         return self._scores(

@@ -87,7 +87,9 @@ SETTINGS = with_defaults(
             "Fixed recurrent filters, whose classifier votes with the layers. 0 for none.",
             (f"0 or a multiple of {BANDS}", lambda x: x >= 0 and x % BANDS == 0),
         ),
-        "model.own_scale": Setting(False, "The layers also get each series standardised by itself."),
+        "model.own_scale": Setting(
+            False, "The layers also get each series standardised by itself."
+        ),
         "model.crop": Setting(
             0.0,
             "Training cuts up to this share off each end of a series, and stretches the rest.",

@@ -1,96 +1,78 @@
-"""A byte-level language model of any text."""
+"""A language model of any text."""
 
-import codecs
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
+from ml_collections import ConfigDict
 
-from samu_jax.data import text
+from samu_jax.data import text, tokenizer
 from samu_jax.errors import UserError
-from samu_jax.models import Hawk, generate
+from samu_jax.models import Hawk, generate, recurrentgemma
+from samu_jax.models.generation import ENDED
+from samu_jax.training.config import changed
 from samu_jax.training.findings import Classes, Findings, sequences_to_profile
 from samu_jax.training.progress import show_data
-from samu_jax.training.settings import FORWARD, FRACTION, HAWK, POSITIVE, Setting, with_defaults
 from samu_jax.training.supervised import named_for
 from samu_jax.training.task import Metrics, State
-from samu_jax.training.tasks.causal import Causal
+from samu_jax.training.tasks import text_settings
+from samu_jax.training.tasks.causal import HawkTask
+from samu_jax.training.tasks.text_scores import score
 
-_BYTES = 256
-_SCORED_STREAMS, _SCORED_CHUNK, _SHORTEST_STREAM = 16, 256, 4096
 _MOST_VALIDATED = 2**18
+_SPLITS = "train", "validation", "test"
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _nats(model: Hawk, params: Any, carry: Any, inputs: Array, targets: Array) -> tuple[Any, Array]:
-    """Negative targets are padding."""
-    outputs: Any = model.apply({"params": params}, carry, inputs)
-    losses = optax.softmax_cross_entropy_with_integer_labels(outputs[1], jnp.maximum(targets, 0))
-    return outputs[0], losses.sum(where=targets >= 0)
+class Text(HawkTask):
+    """Learns from random windows of the tokens, each from a fresh carry."""
 
+    name, settings = "text", text_settings.SETTINGS
+    kept_files = (("data.tokenizer", tokenizer.FILE),)
 
-def score(model: Hawk, params: Any, content: np.ndarray) -> Metrics:
-    """Predicts each byte but the first once, in a few long streams that each start afresh."""
-    count = len(content) - 1
-    streams = min(_SCORED_STREAMS, math.ceil(count / _SHORTEST_STREAM))
-    length = math.ceil(count / streams / _SCORED_CHUNK) * _SCORED_CHUNK
-    carry, totals = model.initialize_carry(streams), []
-    for start in range(0, length, _SCORED_CHUNK):
-        places = np.arange(streams)[:, None] * length + start + np.arange(_SCORED_CHUNK)
-        inputs, targets = (content.take(places + i, mode="clip").astype(np.int32) for i in (0, 1))
-        carry, total = _nats(model, params, carry, inputs, np.where(places < count, targets, -1))
-        totals.append(total)
-    nats = sum(map(float, totals))  # Only now, so that the device never waits for a chunk.
-    return {"loss": nats / count, "bits_per_byte": nats / count / math.log(2)}
+    @classmethod
+    def resolved(cls, config: ConfigDict) -> ConfigDict:
+        """A checkpoint to start from decides the model's shape."""
+        if not recurrentgemma.is_checkpoint(config.init_from):
+            return config
+        from samu_jax.training.config_files import load_config  # It imports the tasks.
 
+        theirs, shipped = text_settings.of_checkpoint(config.init_from), load_config("text")
+        if config.data.tokenizer:
+            theirs.pop("data.tokenizer", None)
+        for key, value in theirs.items():
+            if config[key] not in (value, shipped[key], cls.settings[key].default):
+                raise UserError(
+                    f"config.{key} is {config[key]!r}, but {config.init_from} has {value!r}; "
+                    "leave it out"
+                )
+        gentler = {
+            key: value
+            for key, value in text_settings.FOR_A_TRAINED_MODEL.items()
+            if config[key] in (shipped[key], cls.settings[key].default)
+        }
+        return changed(config, theirs | gentler)
 
-class Text(Causal):
-    """Learns from random windows of the text, each from a fresh carry."""
-
-    name, score = "text", "bits_per_byte"
-    settings = with_defaults(
-        {
-            **Causal.settings,
-            **HAWK,
-            **FORWARD,
-            "data.train": Setting(
-                "", "A text file.", ("the path of a text file", bool), is_file=True
-            ),
-            "data.test": Setting("", "Another, to score at the end.", is_file=True),
-            "data.test_fraction": Setting(
-                0.1, "With no test file, this last part of the text is scored.", FRACTION
-            ),
-            "data.validation_fraction": Setting(
-                0.02, "The last part of the rest. Its first 256 KiB are scored.", FRACTION
-            ),
-            "data.length": Setting(128, "The bytes in each random window of an update.", POSITIVE),
-        },
-        {
-            "steps": 1500,
-            "batch_size": 16,
-            "model.activation": "none",
-            "model.state_size": 128,
-            "model.width": 128,
-            "model.r_min": 0.5,
-            "model.r_max": 0.99,
-            "model.max_phase": math.pi / 4,
-            "optimizer.learning_rate": 5e-3,
-            "optimizer.warmup_fraction": 0.05,
-            "optimizer.weight_decay": 0.2,
-        },
-    )
+    @functools.cached_property
+    def tokenizer(self) -> tokenizer.Bytes:
+        name = self.config.data.tokenizer
+        return tokenizer.Pieces(name) if name else tokenizer.Bytes()
 
     @functools.cached_property
     def model(self) -> Hawk:
-        return self.hawk(_BYTES, _BYTES)
+        size, head = self._vocabulary or self.tokenizer.size, self.config.model
+        return self.hawk(size, size, tied=head.tied, logit_cap=head.logit_cap)
+
+    @property
+    def score(self) -> str:  # type: ignore[override]
+        is_of_ids = self._vocabulary and Path(self.config.data.train).suffix.lower() in text.OF_IDS
+        return "perplexity" if is_of_ids else "bits_per_byte"
 
     @property
     def scan_shape(self) -> tuple[int, int]:
@@ -98,66 +80,98 @@ class Text(Causal):
 
     @property
     def splits(self) -> frozenset[str]:  # type: ignore[override]
-        return frozenset(x for x in ("validation", "test") if len(self._held_out(x)) > 1)
+        return frozenset(x for x in ("validation", "test") if len(self._part(x)) > 1)
 
     def initial_params(self, key: Array) -> Any:
         return self.model.initial_params(key, jnp.zeros((1, 1), jnp.int32))
 
-    def batch(self, step: int) -> np.ndarray:
-        return text.windows(self._corpus.train, *self.scan_shape, self.config.seed, step).astype(
-            np.int32
-        )
+    def batch(self, step: int) -> text.Batch:
+        return self._part("train").windows(*self.scan_shape, self.config.seed, step)
 
-    def loss(self, params: Any, batch: Array, key: Array) -> Array:
-        logits = self.outputs(params, batch[:, :-1], key)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, batch[:, 1:]).mean()
+    def loss(self, params: Any, batch: Any, key: Array) -> Array:
+        hidden = self.outputs(params, batch.inputs, key, reset=batch.reset, method="hidden")
+        return self.model.total_nats(params, hidden, batch.targets) / self.weight(batch).clip(1)
+
+    def weight(self, batch: Any) -> Array:
+        return (batch.targets >= 0).sum()
 
     def scores(self, params: Any, split: str) -> Metrics:
-        return score(self.model, params, self._held_out(split))
+        return self._scores(params, self._part(split))
 
     def fingerprints(self) -> dict[str, str | None]:
-        test = text.fingerprint(self._test_file) if self.config.data.test else None
-        if test == self._corpus.fingerprint and not self.stored:
-            raise UserError(f"config.data.test has the same text as {self.config.data.train}")
-        return {"data.train": self._corpus.fingerprint, "data.test": test}
+        found = {f"data.{x}": self._file(x)[1] if self.config.data[x] else None for x in _SPLITS}
+        for key in () if self.stored else ("data.validation", "data.test"):
+            if found[key] == found["data.train"]:
+                raise UserError(f"config.{key} has the same text as {self.config.data.train}")
+        ours = self.tokenizer.fingerprint
+        if self.parent and ours != self.parent["fingerprints"].get("data.tokenizer"):
+            raise UserError(
+                f"config.init_from: {self.config.init_from} has other tokens; set data.tokenizer "
+                f"to its {tokenizer.FILE}, or leave it out if there is none"
+            )
+        return found | {"data.tokenizer": ours}
+
+    def kept_file(self, key: str) -> bytes:
+        return self.tokenizer.content  # type: ignore[attr-defined]
 
     def summary(self) -> dict[str, Any]:
-        corpus, test, (windows, length) = self._corpus, self._held_out("test"), self.scan_shape
-        sizes = map(len, [corpus.train, corpus.validation, test])
+        parts, (windows, length) = list(map(self._part, _SPLITS)), self.scan_shape
+        unit = "tokens" if self._vocabulary else "bytes"
+        kind = f"{self._vocabulary:,} kinds" if self._vocabulary else "bytes"
         found = {
             "read": Path(self.config.data.train).name,
-            "splits": "{:,} bytes to train on, {:,} to validate and {:,} to test".format(*sizes),
-            "tokens": f"bytes, in {windows} windows of {length} for each update",
+            "splits": "{1:,} {0} to train on, {2:,} to validate and {3:,} to test".format(
+                unit, *map(len, parts)
+            ),
+            "tokens": f"{kind}, in {windows} windows of {length} for each update",
         }
-        if share := text.share_within(test, corpus.train):
+        if len(parts[0]) <= length:
+            raise UserError(
+                f"{self.config.data.train} leaves {len(parts[0])} {unit} to train on, but "
+                f"config.data.length is {length}"
+            )
+        if share := text.share_within(parts[2], parts[0]):
             found["test_text_in_training"] = f"about {share:.0%}"
         return found
 
     def unused_settings(self) -> dict[str, str]:
-        is_unused = self.config.data.test and self.config.data.test_fraction
-        return {"data.test_fraction": "there is a test file"} if is_unused else {}
+        files = self.config.data
+        given = (x for x in ("validation", "test") if files[x] and files[f"{x}_fraction"])
+        return super().unused_settings() | {
+            f"data.{x}_fraction": f"there is a {x} file" for x in given
+        }
 
     def generate(
         self,
         params: Any,
-        prompt: str,
+        prompts: Sequence[str],
         length: int = 500,
         temperature: float = 0.8,
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int = 0,
-        index: int = 0,
-    ) -> Iterator[str]:
-        """The continuation, piece by piece. Each `index` has a sample of its own."""
+        stop: str | None = None,
+    ) -> list[Iterator[str]]:
+        """Each prompt's continuation, piece by piece."""
         if min(length, top_k) < 0 or not (0 <= temperature < math.inf and 0 < top_p <= 1):
             raise UserError(
                 "length, temperature and top_k must be 0 or more, and top_p above 0 and at most 1"
             )
-        key = jax.random.fold_in(jax.random.key(seed), index) if index else jax.random.key(seed)
-        start = (prompt or "\n").encode(errors="surrogateescape")
-        tokens = generate(self.model, params, start, key, temperature, top_k, top_p)
-        pieces = (bytes([token]) for token in itertools.islice(tokens, length))
-        return codecs.iterdecode(pieces, "utf-8", "replace")
+        own = self.tokenizer
+        if self._vocabulary and not self.config.data.tokenizer:
+            raise UserError("this model has token ids and no tokenizer, so it can't read a prompt")
+        opening = [] if own.start is None else [own.start]
+        starts = [opening + self._encoded(x) or self._encoded("\n") for x in prompts]
+        if len(ends := [own.end] if stop is None else self._encoded(stop)) != 1:
+            raise UserError(f"stop is {stop!r}, which is {len(ends)} tokens, but must be one")
+        key, sampling = jax.random.key(seed), (length, temperature, top_k, top_p, ends[0])
+        bursts = itertools.tee(generate(self.model, params, starts, key, *sampling), len(starts))
+
+        def tokens(index: int) -> Iterator[int]:
+            every = itertools.chain.from_iterable(burst[index] for burst in bursts[index])
+            return itertools.takewhile(lambda token: token != ENDED, every)
+
+        return [own.decode(tokens(index), start) for index, start in enumerate(starts)]
 
     def evaluate(
         self,
@@ -171,76 +185,101 @@ class Text(Causal):
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        stop: str | None = None,
     ) -> Metrics:
         """Scores a file; or with a prompt, continues it and passes each new piece to `on_text`."""
-        given = dict(length=length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+        given = dict(temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, stop=stop)
         sampling: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
         if prompt is None:
             if sampling:
                 raise UserError(f"--{min(sampling)} is for generating, with --prompt")
-            return self._score_file(state["params"], source, report)
+            return self._score_file(state["params"], source, length, report)
         if source or report:
             raise UserError(
                 "--prompt continues a text, so it goes with neither --data nor --report"
             )
-        if temperature == 0 and (idle := sampling.keys() - {"length", "temperature"}):
+        if temperature == 0 and (idle := sampling.keys() - {"stop", "temperature"}):
             raise UserError(f"--{min(idle)} would have no effect, since --temperature is 0")
-        shown = []
-        for piece in itertools.chain([prompt], self.generate(state["params"], prompt, **sampling)):
+        sampling |= {} if length is None else {"length": length}
+        shown, (pieces,) = [], self.generate(state["params"], [prompt], **sampling)
+        for piece in itertools.chain([prompt], pieces):
             on_text(piece)
             shown.append(piece)
         return {"text": "".join(shown)}
 
     @functools.cached_property
-    def _corpus(self) -> text.Corpus:
-        files = self.config.data
-        test_fraction = 0 if files.test else files.test_fraction
-        corpus = text.split_corpus(
-            self._read(files.train), files.validation_fraction, test_fraction
-        )
-        if len(corpus.train) <= files.length:
+    def _vocabulary(self) -> int:
+        """0 for bytes."""
+        given = self.config.data.vocabulary
+        if not self.config.data.tokenizer:
+            return given
+        if 0 < given < self.tokenizer.size:
             raise UserError(
-                f"{files.train} leaves {len(corpus.train)} bytes to train on, but "
-                f"config.data.length is {files.length}"
+                f"config.data.vocabulary is {given}, but the tokenizer has "
+                f"{self.tokenizer.size} ids"
             )
-        return corpus
+        return given or self.tokenizer.size
 
     @functools.cached_property
-    def _test_file(self) -> np.ndarray:
-        return self._read(self.config.data.test)
+    def _file(self) -> Callable[[str], tuple[text.Tokens, str]]:
+        """The tokens and the fingerprint of the file that a split's setting names."""
+        return functools.cache(lambda split: self._read(self.config.data[split], not self.stored))
 
-    def _read(self, source: str) -> np.ndarray:
-        if not self.stored:
-            text.check_is_text(source)
-        return text.read_bytes(source)
+    def _read(self, source: str, is_new: bool) -> tuple[text.Tokens, str]:
+        return text.read_tokens(source, self.tokenizer, self._vocabulary, is_new)
 
-    def _held_out(self, split: str) -> np.ndarray:
-        if split == "validation":
-            return self._corpus.validation[:_MOST_VALIDATED]
-        return self._test_file if self.config.data.test else self._corpus.test
+    def _part(self, split: str) -> text.Tokens:
+        """The test tokens are the training file's last, and the validation ones precede them."""
+        files, most = self.config.data, _MOST_VALIDATED if split == "validation" else None
+        if split != "train" and files[split]:
+            return self._file(split)[0][:most]
+        ends = [len(whole := self._file("train")[0])]
+        for held in "test", "validation":
+            ends.insert(
+                0, ends[0] if files[held] else int(ends[0] * (1 - files[f"{held}_fraction"]))
+            )
+        return whole[slice(*[0, *ends][_SPLITS.index(split) :][:2])][:most]
 
-    def _score_file(self, params: Any, source: str | Path | None, report: bool) -> Metrics:
-        files = self.config.data
-        if source:
-            text.check_is_text(str(source))
-        elif files.test:
-            self.check_unchanged("data.test", text.fingerprint(self._test_file))
-        else:
-            self.check_unchanged("data.train", self._corpus.fingerprint)
-        if len(content := text.read_bytes(str(source)) if source else self._held_out("test")) < 2:
+    def _encoded(self, prompt: str) -> list[int]:
+        errors = "replace" if self._vocabulary else "surrogateescape"
+        return next(self.tokenizer.encode([prompt.encode(errors=errors)]))[0].tolist()
+
+    def _scores(self, params: Any, tokens: text.Tokens, length: int | None = None) -> Metrics:
+        # Over a long stream, global attention would take quadratic time, at places it never saw.
+        own = self.config.data.length if self.model.is_global else None
+        return score(self.model, params, tokens, length or own)
+
+    def _score_file(
+        self, params: Any, source: str | Path | None, length: int | None, report: bool
+    ) -> Metrics:
+        files, split = self.config.data, "test" if self.config.data.test else "train"
+        if length is not None and length < 1:
+            raise UserError(f"--length is {length}, but must be positive")
+        if files[split] and not source:
+            self.check_unchanged(f"data.{split}", self._file(split)[1])
+        if not (source or files[split]) or (not source and len(self._part("test")) < 2):
             raise UserError("the run has no test data: name a file with --data")
-        name = Path(source or files.test or files.train).name
-        show_data(summary := {"read": name, "tokens": f"{len(content):,} bytes"})
-        result = named_for("test", score(self.model, params, content)) | {"data": summary}
-        return result | {"findings": self._findings(params, content)} if report else result
+        tokens = self._read(str(source), True)[0] if source else self._part("test")
+        name, unit = Path(source or files[split]).name, "tokens" if self._vocabulary else "bytes"
+        show_data(summary := {"read": name, "tokens": f"{len(tokens):,} {unit}"})
+        result = named_for("test", self._scores(params, tokens, length)) | {"data": summary}
+        return result | {"findings": self._findings(params, tokens)} if report else result
 
-    def _findings(self, params: Any, content: np.ndarray) -> Findings:
-        length = min(self.config.data.length, len(content) - 1)
-        count = min(sequences_to_profile(length), (len(content) - 1) // length)
-        starts = np.linspace(0, len(content) - length - 1, count).astype(int)
-        windows = content[starts[:, None] + np.arange(length + 1)].astype(np.int32)
-        answers = self.compiled_outputs(params, windows[:, :-1]).argmax(axis=-1)
-        labels = [repr(bytes([byte]))[2:-1].replace(" ", "␣") for byte in range(_BYTES)]
-        errors = Classes(labels, windows[:, 1:].ravel(), np.ravel(answers))
-        source = f"{count} windows of {length} bytes from across the test text"
-        return Findings(errors, source, self.profiles(params, windows[:, :-1]), source)
+    def _findings(self, params: Any, tokens: text.Tokens) -> Findings:
+        length = min(self.config.data.length, len(tokens) - 1)
+        count = min(sequences_to_profile(length), (len(tokens) - 1) // length)
+        batch = tokens.take(np.linspace(0, len(tokens) - length - 1, count).astype(int), length)
+
+        @jax.jit
+        def likeliest(params: Any) -> Array:
+            hidden = self.outputs(params, batch.inputs, reset=batch.reset, method="hidden")
+            head = functools.partial(self.model.apply, {"params": params}, method="logits")
+            return jax.lax.map(lambda x: head(x).argmax(axis=-1), hidden.swapaxes(0, 1)).T  # type: ignore[union-attr]
+
+        pairs = np.stack([batch.targets, likeliest(params)])[:, batch.targets >= 0]
+        seen, classes = np.unique(pairs, return_inverse=True)
+        has_names = self.config.data.tokenizer or not self._vocabulary
+        labels = [self.tokenizer.label(x) if has_names else str(x) for x in seen.tolist()]
+        source = f"{count} windows of {length} tokens from across the test text"
+        profiles = self.profiles(params, batch.inputs, batch.reset)
+        return Findings(Classes(labels, *classes.reshape(2, -1)), source, profiles, source)

@@ -1,0 +1,111 @@
+"""Griffin and RecurrentGemma in the trainer, and training at size."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from harness import assert_close
+from jobs import changed, metrics_of, saved_state
+from scipy import special
+
+from samu_jax import training
+from samu_jax.errors import UserError
+from samu_jax.training import devices, loop
+
+GEMMA = Path(__file__).parents[1] / "models" / "tiny_recurrentgemma"
+WORDS = ["the", "cat", "sat", "é"]
+
+
+def corpus(path):
+    rng = np.random.default_rng(0)
+    texts = (" ".join(rng.choice(WORDS, rng.integers(1, 9))) for _ in range(60))
+    path.write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    return str(path)
+
+
+def config_for(folder, **settings):
+    sizes = dict(steps=2, batch_size=8, data__length=12, data__train=corpus(folder / "a.jsonl"))
+    return changed(training.text_config(), **sizes | settings)
+
+
+def test_a_checkpoint_is_scored_as_it_is_whole_or_in_windows(tmp_path):
+    saved = np.load(GEMMA / "logits.npz")
+    np.save(tmp_path / "a.npy", saved["tokens"][0])
+    nats = -special.log_softmax(saved["logits"][0], -1)[np.arange(13), saved["tokens"][0, 1:]]
+    scores = training.evaluate(GEMMA, tmp_path / "a.npy")
+    assert scores["test_perplexity"] == pytest.approx(math.exp(nats.mean()), rel=1e-4)
+    assert "test_bits_per_byte" not in scores
+    np.save(
+        tmp_path / "b.npy", np.append(np.tile(saved["tokens"][0, :7], 17), saved["tokens"][0, 0])
+    )
+    nats[6] = -special.log_softmax(saved["logits"][0, 6])[saved["tokens"][0, 0]]
+    in_windows = training.evaluate(GEMMA, tmp_path / "b.npy", length=7)["test_loss"]
+    assert in_windows == pytest.approx(nats[:7].mean(), rel=1e-4)
+
+
+@pytest.mark.thorough
+def test_a_checkpoint_is_fine_tuned_and_the_run_then_stands_alone(tmp_path):
+    parent = shutil.copytree(GEMMA, tmp_path / "parent")
+    config = config_for(tmp_path, init_from=str(parent), data__test=corpus(tmp_path / "b.jsonl"))
+    (tmp_path / "b.jsonl").write_text('{"text": "the é"}')
+    result = training.train(config, tmp_path / "run")
+    before = training.evaluate(parent, tmp_path / "b.jsonl")
+    assert result["test_loss"] == pytest.approx(before["test_loss"], rel=0.01)
+    assert result["test_loss"] != before["test_loss"]
+    # t, he, ▁, é and the end: five tokens, and six bytes
+    assert result["test_bits_per_byte"] == pytest.approx(result["test_loss"] * 5 / 6 / math.log(2))
+    with pytest.raises(UserError, match=r"model\.width is 16, but .* has 24"):
+        training.train(changed(config, model__width=16), tmp_path / "other")
+    expected = training.load(parent).generate(["the", "a cat"], 5, temperature=0)
+    shutil.rmtree(parent)
+    assert training.load(tmp_path / "run").generate(["the", "a cat"], 5, temperature=0) == expected
+    assert training.evaluate(tmp_path / "run", report=True)["test_loss"] == result["test_loss"]
+
+
+def test_micro_batches_on_shards_train_as_one_large_batch_and_resume_on_one_device(
+    tmp_path, monkeypatch
+):
+    sizes = dict(model__blocks="recurrent,attention", model__window=4, model__width=16)
+    config = config_for(tmp_path, model__state_size=8, data__validation_fraction=0.0, **sizes)
+    training.train(changed(config, steps=3, data__test_fraction=0.0), tmp_path / "one")
+
+    def stopping_early(config, learner, spread, journal, state, steps):
+        state = run_updates(changed(config, steps=2), learner, spread, journal, state, steps[:2])
+        for tree in state["params"], state["optimizer"][1][0].nu:
+            assert tree["head"]["kernel"].addressable_data(0).shape == (16, 64)
+        raise KeyboardInterrupt
+
+    run_updates = loop.run_updates
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "available", jax.devices)
+        patch.setattr(loop, "run_updates", stopping_early)
+        with pytest.raises(KeyboardInterrupt):
+            training.train(changed(config, shard=True, accumulate=2), tmp_path / "four")
+    training.train(changed(config, shard=False, accumulate=1), tmp_path / "four")
+    for key in "loss", "gradient_norm":
+        assert_close(
+            *(np.array([row[key] for row in metrics_of(tmp_path / x)]) for x in ("four", "one"))
+        )
+    assert_close(*(saved_state(tmp_path / x, 3)["params"] for x in ("four", "one")), 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model__window": 8}, "no layer is attention"),
+        ({"model__blocks": "attention", "model__cell": "gru"}, "no layer is recurrent"),
+        ({"model__blocks": "attention", "model__heads": 3}, r"multiple of 4 \* heads"),
+        ({"model__blocks": "local"}, "must be a tuple of"),
+        ({"accumulate": 3}, "must divide a batch of 8"),
+        ({"data__vocabulary": 300}, r"there is no data\.tokenizer"),
+        ({"data__vocabulary": 9, "data__tokenizer": str(GEMMA)}, "the tokenizer has 36 ids"),
+    ],
+)
+def test_a_mistake_is_named_before_training(tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        training.train(config_for(tmp_path, **settings), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
