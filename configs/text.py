@@ -1,4 +1,4 @@
-"""A byte-level language model of any file: set `data.train`. The last tenth is the test data."""
+"""A small language model: set `data.train`. The last tenth is the test data."""
 
 from ml_collections import ConfigDict
 

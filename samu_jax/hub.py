@@ -13,7 +13,7 @@ def text_package(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise UserError(f'this needs {name}: pip install "samu-jax[text]"') from None
+        raise UserError(f"this needs {name}: install samu-jax with its extra [text]") from None
 
 
 def is_hub_name(name: str | Path) -> bool:

@@ -24,15 +24,20 @@ _PACKED_OPENINGS = b"\x93NUMPY", b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"\x28
 
 
 def are_documents(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in (".jsonl", ".ndjson")
+    if path.is_dir() or path.suffix.lower() != ".json":
+        return path.is_dir() or path.suffix.lower() in (".jsonl", ".ndjson")
+    with path.open("rb") as file:  # JSON Lines often go by this name.
+        return bool(re.match(rb'(\xef\xbb\xbf)?\{.*"text" *:', file.readline(_BATCH)))
 
 
-def files_of(path: Path) -> list[Path]:
-    """A folder's, at any depth and by name, less the hidden ones."""
+def files_of(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """A folder's, at any depth and by name, less the hidden ones and any runs'."""
     if not path.is_dir():
         return [path]
-    found = (x for x in sorted(path.rglob("*")) if x.is_file())
-    return [x for x in found if not any(part[0] == "." for part in x.relative_to(path).parts)]
+    if (real := path.resolve()) in above or (path / "run.json").exists():
+        return []
+    entries = (x for x in sorted(path.iterdir()) if not x.name.startswith("."))
+    return [file for entry in entries for file in files_of(entry, (*above, real))]
 
 
 def fingerprint(path: Path) -> str:
@@ -47,9 +52,13 @@ def fingerprint(path: Path) -> str:
     ).hexdigest()
 
 
-def check_is_text(path: Path) -> None:
+def check_is_text(path: Path, is_one_of_many: bool = False) -> None:
     """A model of the bytes of an archive or of token ids would train, and mean nothing."""
     with path.open("rb") as file:
+        if is_one_of_many and b"\0" in file.peek(1024):
+            raise UserError(
+                f"{path} is not text in UTF-8; convert it, or move it out of the folder"
+            )
         if path.suffix.lower() in _PACKED_SUFFIXES or file.read(8).startswith(_PACKED_OPENINGS):
             raise UserError(
                 f"{path} holds token ids, arrays or compressed data, but must be plain text; ids "
@@ -103,7 +112,7 @@ def _batches(path: Path) -> Iterator[list[tuple[bytes, bool]]]:
     """Pieces of text, each with whether it ends its document."""
     batch, size = list[tuple[bytes, bool]](), 0
     for each in files_of(path):
-        check_is_text(each)
+        check_is_text(each, each != path)
         for piece in _lines(each) if are_documents(each) else _pieces(each):
             batch.append(piece)
             if (size := size + len(piece[0])) >= _BATCH:

@@ -22,7 +22,7 @@ def hold_out(
         str(series.target) if data.labels and not data.per_step else "" for series in data.series
     ]
     strata = collections.defaultdict(list)  # Units of several classes are a stratum of their own.
-    for unit in _units(data) if keep_together else [[i] for i in range(len(classes))]:
+    for unit in units_of(data) if keep_together else [[i] for i in range(len(classes))]:
         is_mixed = any(classes[i] != classes[unit[0]] for i in unit)
         strata[is_mixed, "" if is_mixed else classes[unit[0]]].append(unit)
 
@@ -41,7 +41,7 @@ def hold_out(
     return data.subset(np.flatnonzero(~is_held)), held
 
 
-def _units(data: SeriesSet) -> list[list[int]]:
+def units_of(data: SeriesSet) -> list[list[int]]:
     """The sets of series that can't be parted, in the file's order."""
     from scipy.cluster.hierarchy import DisjointSet  # Other tasks shouldn't wait for it to load.
 

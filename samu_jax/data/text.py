@@ -61,8 +61,13 @@ class Tokens:
         return self.take(starts, length)
 
 
-def read_tokens(source: str, tokenizer: Bytes, vocabulary: int, is_new: bool) -> tuple[Tokens, str]:
-    """The tokens, and a hash of the files. `vocabulary` is 0 for a model of bytes."""
+def read_tokens(
+    source: str, tokenizer: Bytes, vocabulary: int, is_raw: bool = False
+) -> tuple[Tokens, str]:
+    """The tokens, and a hash of the files.
+
+    `vocabulary` is 0 for a model of bytes. With `is_raw`, any file is taken for its bytes.
+    """
     path = user_path(source)
     try:
         fingerprint = documents.fingerprint(path)
@@ -72,12 +77,12 @@ def read_tokens(source: str, tokenizer: Bytes, vocabulary: int, is_new: bool) ->
             raise UserError(
                 f"{source} is no .bin or .npy file of ids, but there is no data.tokenizer"
             )
-        elif vocabulary or documents.are_documents(path):
+        elif vocabulary or (documents.are_documents(path) and not is_raw):
             records = documents.tokenized(path, fingerprint, tokenizer)
             firsts = records["first"] if documents.are_documents(path) else None
             tokens = Tokens(records["id"], records["bytes"], firsts, tokenizer.start)
         else:
-            if is_new:
+            if not is_raw:
                 documents.check_is_text(path)
             ids = _mapped(path, np.uint8)
             tokens = Tokens(ids, np.broadcast_to(1, ids.shape))

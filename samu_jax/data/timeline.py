@@ -6,16 +6,28 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from samu_jax.data.fields import CellError
 from samu_jax.data.layout import Expectation, Layout
 from samu_jax.data.series import SeriesSet, check_size
 from samu_jax.data.sources import kind_of, read_series
+from samu_jax.data.times import read_times
 from samu_jax.errors import UserError
 
 _DAY = 86_400
 _JITTER = 0.25  # Of a step. Summer time moves a daily row by less.
 _MOST_STEPS_A_ROW = 20
 # pandas' names for steps of unequal lengths, and how many of them make a season
-_CALENDARS = {"B": 5, "MS": 12, "ME": 12, "3MS": 4, "3ME": 4, "12MS": 1, "12ME": 1}
+_CALENDARS = {
+    "B": 5,
+    "BMS": 12,
+    "BME": 12,
+    "MS": 12,
+    "ME": 12,
+    "3MS": 4,
+    "3ME": 4,
+    "12MS": 1,
+    "12ME": 1,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +56,8 @@ class Timeline:
         series: Any = self.file.series[0]
         spelling, last = self.file.time_format, series.stamps[-1]
         if isinstance(self.step, str):
-            dates = pd.date_range(_date(series.times[-1]), periods=count + 1, freq=self.step)[1:]
+            local = _local_dates(series.stamps[-1:], series.times[-1:], spelling)
+            dates = _calendar(local[0], self.step, periods=count + 1)[1:]
         else:
             times = series.times[-1] + self.step * np.arange(1, count + 1)
             if spelling == "number":
@@ -59,7 +72,9 @@ class Timeline:
         if len(last) <= len("2024-01-31"):
             return dates.strftime("%Y-%m-%d"[: {4: 2, 7: 5}.get(len(last), 8)]).tolist()
         if zone := pd.Timestamp(last).tz:
-            dates = dates.tz_localize("UTC").tz_convert(zone)
+            dates = dates.tz_localize(zone if isinstance(self.step, str) else "UTC").tz_convert(
+                zone
+            )
         return [date.isoformat("T" if "T" in last else " ") for date in dates]
 
 
@@ -86,15 +101,59 @@ def same_step(first: float | str, second: float | str) -> bool:
     return abs(first / second - 1) < _JITTER
 
 
+def regular(frame: pd.DataFrame, column: str, time_format: str, step: float | str) -> pd.DataFrame:
+    """A frame that has its times, in order and with a blank row for each absent one."""
+    names = {str(name).casefold(): name for name in frame.columns}
+    if column.casefold() in names:
+        frame = frame.set_index(names[column.casefold()])
+    if isinstance(frame.index, pd.DatetimeIndex):
+        time_format = "ISO8601"
+    elif str(frame.index.name).casefold() != column.casefold() or not len(frame):
+        return frame
+    stamps = frame.index.astype(str).to_numpy(object)
+    try:
+        times: Any = read_times(stamps, ".", time_format, None)[0]
+    except CellError as error:
+        raise UserError(f"the DataFrame's times aren't like the training file's: {error}") from None
+    order = times.argsort()
+    if isinstance(step, str):
+        dates = _local_dates(stamps[order], times[order], time_format)
+        counts = np.diff(_calendar(dates[0], step, end=dates[-1]).get_indexer(dates)).astype(float)
+    else:
+        counts = np.diff(times[order]) / step
+    is_off = (counts.round() < 1) | (np.abs(counts - counts.round()) > _JITTER)
+    if is_off.any() or counts.sum() > _MOST_STEPS_A_ROW * len(frame):
+        raise UserError(f"the DataFrame's rows aren't spaced by the training file's step, {step}")
+    places = np.r_[0, counts.round().cumsum()].astype(int)
+    return frame.iloc[order].set_axis(places).reindex(range(places[-1] + 1))
+
+
+def _local_dates(stamps: Any, times: np.ndarray, time_format: str) -> pd.DatetimeIndex:
+    """A calendar goes by the clock on the wall, whatever its offset."""
+    if time_format != "ISO8601":
+        return _date(times)
+    bare = pd.Series(np.ravel(stamps)).str.replace(
+        r"(:\d\d[.,\d]*) ?[+-][\d:]+$", r"\1", regex=True
+    )
+    return _date(read_times(bare.to_numpy(object), ".", time_format, None)[0])
+
+
+def _calendar(first: pd.Timestamp, name: str, **extent: Any) -> pd.DatetimeIndex:
+    """Months count from their start even if the rows are on, say, the 15th of each."""
+    is_shifted = name.endswith("MS") and name != "BMS" and first.day <= 28
+    shift = pd.Timedelta(days=(first.day - 1) * is_shifted)
+    return pd.date_range(first - shift, freq=name, **extent) + shift
+
+
 def _grid(file: SeriesSet, times: np.ndarray) -> tuple[float | str, np.ndarray]:
     """The step, and each row's place in steps from the first."""
     gaps = np.diff(times)
     usual = float(np.quantile(gaps, 0.25, method="lower"))
     if file.time_format not in ("number", "duration") and usual >= 0.9 * _DAY and len(times) > 7:
-        dates = _date(times)
+        dates = _local_dates(file.series[0].stamps, times, file.time_format)
         names = ["B"] if usual < 1.1 * _DAY else [x for x in reversed(_CALENDARS) if "M" in x]
         for name in names if usual < 1.1 * _DAY or usual > 27 * _DAY else ():
-            places = pd.date_range(dates[0], dates[-1], freq=name).get_indexer(dates)
+            places = _calendar(dates[0], name, end=dates[-1]).get_indexer(dates)
             if (places >= 0).all():
                 return name, places
     counts = np.round(gaps / usual)

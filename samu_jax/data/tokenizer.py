@@ -68,15 +68,19 @@ class Pieces(Bytes):
             yield np.array(encoding.ids, int), np.diff(ends, prepend=0)
 
     def decode(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        # A token's text may depend on the one before it, as with a leading space.
-        context = [int(x) for x in after[-8:]]
-        shown = len(self._own.decode(context))
+        # A token's text may depend on those before it, as with a leading space. So each piece is
+        # decoded after the one before, which began with a whole character.
+        before, waiting = [int(x) for x in after], list[int]()
+
+        def new_text() -> str:
+            return self._own.decode(before + waiting)[len(self._own.decode(before)) :]
+
         for token in ids:
-            context.append(int(token))
-            if not (text := self._own.decode(context)).endswith("\ufffd"):  # Half a character
-                yield text[shown:]
-                shown = len(self._own.decode(context := context[-8:]))
-        yield self._own.decode(context)[shown:]
+            waiting.append(int(token))
+            if (text := new_text()) and not text.endswith("\ufffd"):  # Or it is half a character.
+                yield text
+                before, waiting = waiting, []
+        yield new_text()
 
     def label(self, token: int) -> str:
         return self._own.id_to_token(token) or str(token)

@@ -1,6 +1,8 @@
 """A timeline's split by time, its windows, and the forecasts that need no training."""
 
+import collections
 import itertools
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 SPLITS = "train", "validation", "test"
 _MOST_FITTED = 2**26  # Values in the windows to which the linear map is fitted
 _PENALTIES = 10.0 ** np.arange(-6, 1.1, 0.5)  # For each window
+_MOST_TRIED = 8  # Patterns of gaps on which the penalty is chosen
 
 
 def split_steps(timeline: "Timeline", split: str) -> dict[str, range]:
@@ -74,14 +77,31 @@ def linear_map(train: Windows, validation: Windows) -> np.ndarray:
         return x - (level := x.mean(axis=1, keepdims=True)), y - level
 
     x, y = centred(train)
-    sizes, axes = np.linalg.eigh(x.T @ x / len(x))
-    # Each step ahead is fitted to the windows that have it.
-    moments = axes.T @ (x.T @ np.nan_to_num(y)) / np.maximum((~np.isnan(y)).sum(axis=0), 1)
-    maps = [axes @ (moments / (sizes + penalty)[:, None]) for penalty in _PENALTIES]
-    if not len(validation):  # Which would pick the penalty
-        return maps[len(maps) // 2]
-    x, y = centred(validation)
-    return min(maps, key=lambda weights: np.nanmean((x @ weights - y) ** 2))
+    whole, is_known = x.T @ x, ~np.isnan(y)
+    moments = x.T @ np.nan_to_num(y)
+
+    def maps(steps: list[int], penalties: np.ndarray) -> list[np.ndarray]:
+        """For steps ahead that the same windows have. The others would bias the fit."""
+        absent = x[~is_known[:, steps[0]]]
+        gram, count = whole - absent.T @ absent, max(len(x) - len(absent), 1)
+        ridges = (gram + penalty * count * np.eye(len(gram)) for penalty in penalties)
+        return [np.linalg.solve(ridge, moments[:, steps]) for ridge in ridges]
+
+    alike = collections.defaultdict(list)
+    for step, column in enumerate(is_known.T):
+        alike[column.tobytes()].append(step)
+    groups, best = list(alike.values()), len(_PENALTIES) // 2
+    if len(validation):
+        (later, wanted), errors = centred(validation), np.zeros(len(_PENALTIES))
+        for steps in groups[:: math.ceil(len(groups) / _MOST_TRIED)]:
+            errors += [
+                np.nansum((later @ m - wanted[:, steps]) ** 2) for m in maps(steps, _PENALTIES)
+            ]
+        best = int(errors.argmin())
+    weights = np.zeros(moments.shape)
+    for steps in groups:
+        (weights[:, steps],) = maps(steps, _PENALTIES[[best]])
+    return weights
 
 
 def seasonal_naive(contexts: np.ndarray, season: int, horizon: int) -> np.ndarray:

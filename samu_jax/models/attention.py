@@ -109,7 +109,7 @@ class Attention(nn.Module):
         self, ring: Ring, queries: Array, new: tuple, reach: Array, count: Array, end: Array
     ) -> tuple[Ring, Array]:
         """Writes one slot, and reads the ring where it lies."""
-        rows, slots = jnp.arange(len(end)), ring.keys.shape[1]
+        rows, slots = jnp.arange(end.shape[0]), ring.keys.shape[1]
         slot = jnp.where(count > 0, (end - 1) % slots, slots)
         keys, values = (
             old.at[rows, slot].set(x[:, 0], mode="drop") for old, x in zip(ring, new, strict=False)

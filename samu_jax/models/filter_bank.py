@@ -107,6 +107,10 @@ def draw_filters(
     for band in range(BANDS):
         some = rng.permutation(channels)[: int((min(channels, 9) + 1) ** rng.random())]
         mix[band, band % _VIEWS, some] = rng.normal(size=len(some))
+    for view in range(_VIEWS):  # Of hundreds of channels, the draw leaves some out.
+        unread = np.flatnonzero(~mix[:, view].any(axis=0))
+        bands = view + _VIEWS * rng.permutation(len(unread)) % BANDS
+        mix[bands, view, unread] = rng.normal(size=len(unread))
 
     # Half of the filters are blind to a constant input.
     at_rest = -np.expm1(-nu) / -np.expm1(-nu + 1j * theta)

@@ -159,7 +159,7 @@ class Hawk(nn.Module):
         shape, carry = (self.spec.dtype, self.expansion, self.dropout, train), list(carry)
         for i, kind in enumerate(self.kinds):
             # Or XLA might split the activations as sharded weights are split.
-            x = sharding.split_batch(x) if sharding.is_split(len(x)) else x
+            x = sharding.split_batch(x) if sharding.is_split(x.shape[0]) else x
             layer = layer_class(self._block(kind), *shape, name=f"layer_{i}")
             carry[i], x = layer(carry[i], x, reset, mask)
         return carry, nn.RMSNorm(dtype=self.spec.dtype, name="norm")(x)

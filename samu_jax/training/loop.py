@@ -75,7 +75,8 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
             inheritance = Inheritance(task) if is_inheriting else None
             files = {name: task.kept_file(key) for key, name in task.kept_files if config[key]}
         devices.check_same([settings, fingerprints])
-        scan_shape = learner.scan_shape[0] // spread.count, learner.scan_shape[1]
+        parts = spread.count * config.get("accumulate", 1)
+        scan_shape = learner.scan_shape[0] // parts, learner.scan_shape[1]
         origin = inheritance.summary if inheritance else (stored or {}).get("origin", {})
         metadata = {"fingerprints": fingerprints, "origin": origin, **task.record()}
 

@@ -57,6 +57,7 @@ _OF_PPO: dict[str, tuple] = {
     "ppo.discount": (0.5,),
     "ppo.entropy_weight": (0.001,),
 }
+SHIPPED_TOTAL_STEPS = 1_000_000, 7_000_000
 NEW_DEFAULTS_BY_TASK = {"text": _OF_TEXT, "ppo": _OF_PPO}
 
 

@@ -105,7 +105,9 @@ class RunFolder:
             return config
         stored, given = settings_of(self.config()), settings_of(config)
         new = migrations.NEW_DEFAULTS | migrations.NEW_DEFAULTS_BY_TASK.get(config.task, {})
-        kept = (key for key, values in new.items() if given.get(key) in values)
+        kept = {key for key, values in new.items() if given.get(key) in values}
+        if "total_steps" in given and given["total_steps"] not in migrations.SHIPPED_TOTAL_STEPS:
+            kept.discard("steps")  # The user asks for another length.
         return changed(config, {key: stored[key] for key in kept if key in stored})
 
     def horizon_for(self, config: ConfigDict) -> int:
@@ -145,6 +147,9 @@ class RunFolder:
                 write_json(self._config, config.to_dict())
                 write_json(self._record, self.record() | {"format_version": FORMAT_VERSION})
             else:
+                for name, content in files.items():
+                    if (path := self.path / name).exists() and path.read_bytes() != content:
+                        raise UserError(f"{self.path} is not a run folder, and already has {name}")
                 record = {"format_version": FORMAT_VERSION, "horizon": horizon, **metadata}
                 write_json(self._record, record)
                 for name, content in files.items():

@@ -122,7 +122,7 @@ OF_SUPERVISED_TASKS: Settings = {
 }
 
 DEEP: Settings = {
-    "model.layers": Setting(2, "Residual layers, each with a cell of its own.", POSITIVE),
+    "model.layers": Setting(2, "Residual layers.", POSITIVE),
     "model.dropout": Setting(
         0.0, "The share of each layer's outputs that training drops.", FRACTION
     ),

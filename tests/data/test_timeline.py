@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from samu_jax.data import windows
-from samu_jax.data.timeline import TimelineLayout, read_timeline
+from samu_jax.data.timeline import TimelineLayout, read_timeline, regular
 from samu_jax.errors import UserError
 
 
@@ -37,6 +37,10 @@ def dates(freq, spelling=None, **options):
         (dates("W"), 52),
         (dates("MS", "%Y-%m"), 12),
         (dates("ME"), 12),
+        (dates("BME"), 12),
+        (dates("MS", "%Y-%m-15"), 12),
+        (dates("MS", tz="Europe/Berlin"), 12),
+        (dates("B", tz="America/New_York"), 5),
         (list(pd.period_range("2020", periods=33, freq="Q").astype(str)), 4),
         (list(range(100, 265, 5)), None),
         ([round(0.1 * i, 1) for i in range(33)], None),
@@ -48,6 +52,9 @@ def test_absent_rows_are_gaps_and_the_next_times_follow(timeline, times, season,
     assert (found.file.channel_names, found.season) == (["label", "load"], season)
     assert np.flatnonzero(np.isnan(found.values[:, 1])).tolist() == [10, 11]
     assert found.next_times(3) == times[30:]
+    frame = pd.DataFrame({"Day": times[:10] + times[12:30], "load": np.arange(28) + 0.5})[::-1]
+    filled = regular(frame, "day", found.file.time_format, found.step)
+    np.testing.assert_array_equal(filled.load, found.values[:, 1])
 
 
 def test_irregular_rows_are_refused(timeline):
@@ -78,3 +85,17 @@ def test_the_linear_map_and_the_naive_forecast_continue_a_wave():
     )
     assert windows.best_season(train) in (8, 16)
     np.testing.assert_allclose(windows.seasonal_naive(contexts, 8, 11), targets, atol=1e-5)
+
+
+def test_each_step_ahead_is_fitted_to_the_windows_that_have_it():
+    """Gaps that follow the clock, as a shop's do"""
+    hours = np.arange(400)
+    values = np.sin(hours / 3) + np.random.default_rng(0).normal(0, 0.1, 400)
+    values = np.where(hours % 6 < 4, values, np.nan)[:, None]
+    train, none = (windows.Windows(values, x, 12, 3) for x in (range(400), range(0)))
+    x, y = train.sample(400)
+    x, y = (a - x.mean(axis=1, keepdims=True, dtype=float) for a in (x, y))
+    for found, wanted in zip(windows.linear_map(train, none).T, y.T, strict=True):
+        own = x[has := ~np.isnan(wanted)]
+        slope = own.T @ (own @ found - wanted[has]) / has.sum() + 10**-2.5 * found
+        np.testing.assert_allclose(slope, 0, atol=1e-6)

@@ -32,7 +32,7 @@ def of_bytes(tmp_path):
 
 
 def read(path, tokenizer=GEMMA, vocabulary=40):
-    return text.read_tokens(str(path), tokenizer, vocabulary, True)[0]
+    return text.read_tokens(str(path), tokenizer, vocabulary)[0]
 
 
 def test_a_text_is_tokenised_in_pieces_as_it_is_whole_and_only_once(
@@ -54,7 +54,9 @@ def test_documents_are_packed_with_resets_and_none_predicts_the_next(tmp_path):
         (tmp_path / "in" / name).write_text(content, "utf-8")
     lines = (json.dumps({"text": x}) + "\r\n" for x in ("ab", "", "é"))
     (tmp_path / "a.jsonl").write_text("".join([*lines, "\n"]), "utf-8-sig", newline="")
-    for tokens in read(tmp_path / "in"), read(tmp_path / "a.jsonl"):
+    (tmp_path / "a.json").symlink_to(tmp_path / "a.jsonl")
+    (tmp_path / "in" / "loop").symlink_to(tmp_path / "in")
+    for tokens in map(read, [tmp_path / "in", tmp_path / "a.jsonl", tmp_path / "a.json"]):
         assert (tokens.ids.tolist(), tokens.sizes.tolist()) == (
             [2, 5, 6, 1, 2, 31, 1],
             [0, 1, 1, 0, 0, 2, 0],
@@ -66,6 +68,18 @@ def test_documents_are_packed_with_resets_and_none_predicts_the_next(tmp_path):
             [0, 0, 0, 1, 0, 0],
         )
     assert read(tmp_path / "in", Bytes(), 0).firsts.tolist() == [1, 0, 1, 0]
+    (tmp_path / "in" / "4.png").write_bytes(b"\x89PNG\0")
+    with pytest.raises(UserError, match=r"4\.png is not text"):
+        read(tmp_path / "in", Bytes(), 0)
+
+
+def test_a_long_run_of_fallback_bytes_is_decoded_whole(tmp_path):
+    pieces = {"a": 0} | {f"<0x{byte:02X}>": byte + 1 for byte in range(256)}
+    own = tokenizers.Tokenizer(tokenizers.models.BPE(pieces, [], byte_fallback=True))
+    own.decoder = tokenizers.decoders.ByteFallback()
+    own.save(str(tmp_path / "tokenizer.json"))
+    prompt, rest = (own.encode(x).ids for x in ("日本語", "のテキストa🙂"))
+    assert "".join(Pieces(str(tmp_path)).decode(rest, prompt)) == "のテキストa🙂"
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_the_statistics_are_those_of_a_plain_loop_whatever_the_padding():
     assert np.mean(expected[0] > 0) > 0.3
 
 
-def test_the_ridge_s_held_out_predictions_are_those_of_fitting_without_the_row(monkeypatch):
+def test_the_ridge_s_held_out_predictions_are_those_of_fitting_without_the_unit(monkeypatch):
     monkeypatch.setattr(series_bank, "_PENALTIES", [0.3])
     x, y = 2 + RNG.normal(size=(7, 12)), RNG.normal(size=(7, 2))
 
@@ -59,9 +59,17 @@ def test_the_ridge_s_held_out_predictions_are_those_of_fitting_without_the_row(m
         weights = np.linalg.solve(centred.T @ centred + 0.3 * 12 * np.eye(12), centred.T @ y)
         return weights, y.mean(0) - x.mean(0) @ weights
 
-    others = [solved(np.delete(x, i, 0), np.delete(y, i, 0)) for i in range(7)]
+    units = np.array([0, 1, 2, 1, 3, 1, 3])
+    others = [solved(x[units != unit], y[units != unit]) for unit in units]
     held_out = np.array([row @ w + b for row, (w, b) in zip(x, others, strict=True)])
-    chex.assert_trees_all_close(series_bank.ridge(x, y), (*solved(x, y), held_out), atol=1e-9)
+    chex.assert_trees_all_close(
+        series_bank.ridge(x, y, units), (*solved(x, y), held_out), atol=1e-9
+    )
+
+
+def test_every_one_of_many_channels_is_read_in_every_view():
+    filters = filter_bank.draw_filters(96, np.ones((1, 2, 300), "f4"), np.array([2]), RNG)
+    assert filters.mix.any(axis=(0, 2)).all()
 
 
 def test_a_large_set_is_sampled_with_its_rare_classes():
@@ -133,3 +141,13 @@ def test_numeric_targets_have_no_filters_and_refuse_a_crop_of_the_users_own(tmp_
     assert "bank" not in training.tasks.TASKS["series"](config).shapes()["params"]
     with pytest.raises(UserError, match=r"model\.crop would have no effect"):
         training.train(config, tmp_path / "run")
+
+
+@pytest.mark.thorough
+def test_a_classifier_is_fine_tuned_to_numbers(trained, tmp_path):
+    training.train(
+        recipe(tmp_path, waves(9, [3.5, 6.5], 0), init_from=str(trained), model__filters=6144),
+        tmp_path / "b",
+    )
+    old, new = (training.load(x).params for x in (trained, tmp_path / "b"))
+    chex.assert_trees_all_close(new["encoder"], old["encoder"], atol=1e-20)

@@ -14,7 +14,7 @@ from scipy import special
 
 from samu_jax import training
 from samu_jax.errors import UserError
-from samu_jax.training import devices, loop
+from samu_jax.training import devices, loop, migrations
 
 GEMMA = Path(__file__).parents[1] / "models" / "tiny_recurrentgemma"
 WORDS = ["the", "cat", "sat", "é"]
@@ -100,6 +100,12 @@ def test_micro_batches_on_shards_train_as_one_large_batch_and_resume_on_one_devi
         ({"model__blocks": "attention", "model__cell": "gru"}, "no layer is recurrent"),
         ({"model__blocks": "attention", "model__heads": 3}, r"multiple of 4 \* heads"),
         ({"model__blocks": "local"}, "must be a tuple of"),
+        ({"model__blocks": "recurrent,recurrent,attention"}, "more kinds than the 2"),
+        ({"data__validation": __file__, "data__test": __file__}, "test has the same text as"),
+        (
+            {"init_from": str(GEMMA), "data__tokenizer": "a.json"},
+            r"data\.tokenizer is 'a\.json', but",
+        ),
         ({"accumulate": 3}, "must divide a batch of 8"),
         ({"data__vocabulary": 300}, r"there is no data\.tokenizer"),
         ({"data__vocabulary": 9, "data__tokenizer": str(GEMMA)}, "the tokenizer has 36 ids"),
@@ -109,3 +115,21 @@ def test_a_mistake_is_named_before_training(tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         training.train(config_for(tmp_path, **settings), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_held_out_file_in_the_training_folder_is_refused(tmp_path):
+    config = config_for(tmp_path, data__validation=str(tmp_path / "a.jsonl"))
+    with pytest.raises(UserError, match=r"a\.jsonl is in both"):
+        training.train(changed(config, data__train=str(tmp_path)), tmp_path / "run")
+
+
+def test_the_users_own_tokenizer_in_the_workdir_is_not_overwritten(tmp_path):
+    (tmp_path / "tokenizer.json").write_text("mine")
+    with pytest.raises(UserError, match=r"already has tokenizer\.json"):
+        training.train(config_for(tmp_path, data__tokenizer=str(GEMMA)), tmp_path)
+    assert (tmp_path / "tokenizer.json").read_text() == "mine"
+
+
+def test_a_run_of_format_2_still_takes_json_lines_for_bytes(tmp_path):
+    task = training.Text(config_for(tmp_path), migrations.record_from_format_2({}))
+    assert b'"text"' in task.batch(0).inputs.astype(np.uint8).tobytes()

@@ -26,6 +26,7 @@ from samu_jax.training.tasks import PPO
 def test_the_rollout_and_the_time_scale_are_an_episodes(settings, length):
     config = PPO.resolved(changed(training.ppo_config(), **settings))
     assert (config.ppo.rollout, config.steps) == (length, 10**6 // (64 * length))
+    assert config.checkpoint_every < config.steps
     cell = PPO(config).model.spec.build()
     assert (cell.time_scale, cell.activation_fn) == (length, None)
     assert PPO(changed(config, model__r_min=0.5)).model.spec.build().time_scale is None
@@ -52,3 +53,5 @@ def test_a_stored_run_resumes_under_a_config_whose_defaults_have_changed(tmp_pat
     config = RunFolder(run).with_its_own_defaults(changed(config, steps=0, ppo__rollout=0))
     assert (config.model.activation, config.ppo.rollout) == ("relu", stored["ppo"]["rollout"])
     assert RunFolder(run).horizon_for(config) == stored["steps"]
+    longer = changed(config, steps=0, total_steps=50_000_000)
+    assert PPO.resolved(RunFolder(run).with_its_own_defaults(longer)).steps > 1000

@@ -83,8 +83,9 @@ def test_generating_gives_evals_text_and_compiles_once(caplog):
     folder = FROZEN / "run_format_2/text"
     text = training.evaluate(folder, prompt="ab", length=9, seed=3)["text"]
     run = training.load(folder)
+    first, second = run.generate(["ab", "ab"], length=9, seed=3)
     with jax.log_compiles():
-        first, second = run.generate(["ab", "ab"], length=9, seed=3)
+        assert run.generate(["a", "abc"], length=20)[0]
         assert run.generate("ab", length=9, seed=3, temperature=0) != first
     assert "Compiling jit(_" not in caplog.text.replace("jit(_threefry", "")
     assert "ab" + first == text != "ab" + second

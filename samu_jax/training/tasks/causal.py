@@ -46,6 +46,10 @@ class HawkTask(Causal):
     def hawk(self, vocabulary: int | None, outputs: int, **others: Any) -> Hawk:
         shape = {key.removeprefix("model."): self.config[key] for key in HAWK}
         shape["blocks"] = tuple(kind.strip() for kind in shape["blocks"].split(","))
+        if len(shape["blocks"]) > shape["layers"]:
+            raise UserError(
+                f"config.model.blocks has more kinds than the {shape['layers']} model.layers"
+            )
         try:
             return Hawk(self.spec, vocabulary, outputs, self.config.model.width, **shape, **others)
         except ValueError as error:

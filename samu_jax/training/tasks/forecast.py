@@ -91,6 +91,7 @@ class Forecast(Supervised):
 
     def predict(self, params: Any, x: Any) -> Any:
         """From [series, time] or [series, time, channels], the next horizon in the same units."""
+        x = [self._on_the_grid(each) for each in x] if isinstance(x, list) else self._on_the_grid(x)
         x = arrays.by_name(x, None, self.channels)
         x, known = x if isinstance(x, jax.core.Tracer) else np.asarray(x, float), self._known
         past = x[..., None] if x.ndim == 2 else x
@@ -225,6 +226,16 @@ class Forecast(Supervised):
                 f"for a horizon of {self.config.data.horizon}; give it more, or none"
             )
         return found
+
+    def _on_the_grid(self, x: Any) -> Any:
+        """A DataFrame's last context, with its absent rows filled as in training."""
+        if not hasattr(x, "columns"):
+            return x
+        from samu_jax.data.timeline import regular
+
+        known = self._known
+        frame = regular(x, known["time_column"], known["time_format"], known["step"])
+        return frame.ffill().tail(known["context"])
 
     def _windows_of(self, timeline: "Timeline", steps: range, known: Record) -> windows.Windows:
         values = (timeline.values - known["mean"]) / known["scale"]

@@ -35,6 +35,8 @@ _ENCODER = (
     lambda x: x in ("dense", "conv") or outside.is_outside(x),
 )
 
+_USUAL_ROLLOUT = 64
+
 
 class PPO(Task):
     name, score, higher_is_better = "ppo", "return", True
@@ -124,7 +126,11 @@ class PPO(Task):
             ) as batch:
                 rollout = episode_length(batch)
         steps = config.steps or max(1, config.total_steps // (rollout * env.count))
-        return changed(config, {"ppo.rollout": rollout, "steps": steps})
+        found = {"ppo.rollout": rollout, "steps": steps}
+        for key in () if config.ppo.rollout else ("eval_every", "checkpoint_every"):
+            if config[key] == cls.settings[key].default:  # Long episodes make for few updates.
+                found[key] = max(1, config[key] * _USUAL_ROLLOUT // max(rollout, _USUAL_ROLLOUT))
+        return changed(config, found)
 
     @functools.cached_property
     def model(self) -> Agent:

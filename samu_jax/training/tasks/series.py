@@ -18,6 +18,7 @@ from samu_jax.data import arrays
 from samu_jax.data import predictions as predictions_file
 from samu_jax.data.features import traced_features
 from samu_jax.data.sources import kind_of
+from samu_jax.data.splits import units_of
 from samu_jax.errors import UserError
 from samu_jax.models import SeriesModel
 from samu_jax.models.series import cropped
@@ -33,7 +34,7 @@ class Series(Supervised):
     """Fits a class or some numbers to each series, or to each of its steps."""
 
     name, settings = "series", series_settings.SETTINGS
-    heads, fixed = ("head", "bank/head", "bank/sharpness"), ("bank",)
+    heads, fixed = ("head", "bank"), ("bank",)
 
     @functools.cached_property
     def files(self) -> series_files.Splits:
@@ -50,8 +51,8 @@ class Series(Supervised):
         if model.stride and not known.per_step:
             longest = known.longest_at_first or known.longest
             shape["stride"] = max(model.stride, math.ceil(longest / model.most_tokens))
-        if self._classifies_measurements:
-            shape |= dict(channels=known.channels, own_scale=model.own_scale, filters=model.filters)
+        shape |= dict(channels=known.channels, own_scale=self._own_scale)
+        shape["filters"] = model.filters * self._classifies_measurements
         tokens = (known.vocabulary,) * known.channels if known.vocabulary else ()
         return SeriesModel(
             self.spec, known.outputs, vocabularies=tokens, per_step=known.per_step, **shape
@@ -93,11 +94,13 @@ class Series(Supervised):
     def fitted(self, params: Any) -> dict[str, Any]:
         if "bank" not in params:
             return {}
-        train, channels = self._encoded["train"], self.encoding.channels
-        bank = series_bank.fitted(
-            params["bank"], train, channels, self.config.seed, bool(self.parent)
-        )
-        return {"bank": bank}
+        train, file = self._encoded["train"], self.files.train
+        train = train._replace(inputs=train.inputs[..., : self.encoding.channels])
+        units, seen = np.zeros(len(file.series), int), series_files.trained_on(self.parent)
+        for number, members in enumerate(units_of(file)):
+            units[members] = number
+        is_new = np.array([series.digest() not in seen for series in file.series])
+        return {"bank": series_bank.fitted(params["bank"], train, units, is_new, self.config.seed)}
 
     def batch(self, step: int) -> data.Encoded:
         train = self._encoded["train"]
@@ -147,7 +150,8 @@ class Series(Supervised):
         return arrays.padded(softmax(outputs, axis=-1), is_real)
 
     def metadata(self) -> dict[str, Any]:
-        return {"encoding": dataclasses.asdict(self.encoding), **self.files.metadata()}
+        own = {"encoding": dataclasses.asdict(self.encoding), "own_scale": self._own_scale}
+        return own | self.files.metadata()
 
     def fingerprints(self) -> dict[str, str | None]:
         return self.files.fingerprints()
@@ -200,6 +204,13 @@ class Series(Supervised):
     def _classifies_measurements(self) -> bool:
         known = self.encoding
         return known.labels is not None and not (known.per_step or known.vocabulary)
+
+    @property
+    def _own_scale(self) -> bool:
+        """In fine-tuning it goes with the weights, as the rest of the normalisation does."""
+        if record := self.stored or self.parent:
+            return record.get("own_scale", False)
+        return self.config.model.own_scale and self._classifies_measurements
 
     @functools.cached_property
     def _encoded(self) -> dict[str, data.Encoded]:

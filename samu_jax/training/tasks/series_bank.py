@@ -15,12 +15,20 @@ _PENALTIES = 10.0 ** np.arange(-3, 2.1, 0.5)  # For each feature
 _SHARPNESSES = np.geomspace(1, 30, 16)
 
 
-def fitted(bank: Any, train: Encoded, channels: int, seed: int, is_inherited: bool) -> Any:
-    """The bank's parameters. An inherited bank keeps its filters, and corrects its head."""
-    rng = np.random.default_rng(seed)
+def fitted(bank: Any, train: Encoded, units: np.ndarray, is_new: np.ndarray, seed: int) -> Any:
+    """The bank's parameters. An inherited bank keeps its filters, and corrects its head.
+
+    Args:
+        bank: Zeros, or what another run has fitted.
+        train: With the channels alone as inputs.
+        units: The same number for series that would give each other away, such as copies.
+        is_new: False for a series that the inherited bank may have seen.
+        seed: Draws the filters.
+    """
+    rng, is_inherited = np.random.default_rng(seed), bank["sharpness"] > 0
     most = min(_MOST_SERIES, _MOST_STEPS // train.inputs.shape[1])
-    train = train.take(_some_of_each_class(train.targets, most, rng))
-    train = train._replace(inputs=train.inputs[..., :channels])
+    taken = _some_of_each_class(train.targets, most, rng)
+    train, units, is_new = train.take(taken), units[taken], is_new[taken]
     if not is_inherited:
         sample = train.take(rng.permutation(len(train.lengths))[: train.batch_size(128)])
         drawn = filter_bank.draw_filters(bank["thresholds"].size, *sample[:2], rng)
@@ -35,17 +43,21 @@ def fitted(bank: Any, train: Encoded, channels: int, seed: int, is_inherited: bo
     features = filter_bank.standardised(features, *map(np.asarray, (bank["mean"], bank["gain"])))
 
     kernel, bias = (np.asarray(bank["head"][name]) for name in ("kernel", "bias"))
+    is_new = is_new | (not is_inherited)
     wanted, so_far = np.eye(len(bias))[train.targets], features @ kernel + bias
-    more_kernel, more_bias, held_out = ridge(features, wanted - so_far)
+    more_kernel, more_bias, held_out = ridge(features, wanted - so_far, units)
     # The scores become logits, which are as sure as the left-out series bear out.
     logits = special.log_softmax(_SHARPNESSES[:, None, None] * (so_far + held_out), axis=-1)
-    sharpness = _SHARPNESSES[(logits * wanted).sum(axis=(1, 2)).argmax()]
+    sharpness = _SHARPNESSES[(logits * wanted)[:, is_new].sum(axis=(1, 2)).argmax()]
+    sharpness = bank["sharpness"] if is_inherited and not is_new.any() else sharpness
     head = {"kernel": kernel + more_kernel, "bias": bias + more_bias}
     return bank | {"head": head, "sharpness": sharpness}
 
 
-def ridge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights, the bias, and what the other rows predict for each row.
+def ridge(
+    x: np.ndarray, y: np.ndarray, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights, the bias, and what the other units predict for each row.
 
     Those predictions come from one eigendecomposition, and pick the penalty (Rifkin and Lippert
     2007, "Notes on regularized least squares").
@@ -54,13 +66,19 @@ def ridge(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     x = x - centre
     sizes, axes = np.linalg.eigh((x @ x.T).astype(float) / x.shape[1])
     projected = axes.T @ (y - y.mean(axis=0))
+    constant = axes.mean(axis=0)
+    members = [np.flatnonzero(units == unit) for unit in np.unique(units)]
+    members = members if len(members) > 1 else list(np.arange(count)[:, None])
 
     def fit(penalty: float) -> tuple[np.ndarray, np.ndarray]:
         shrunk = axes / (sizes.clip(0) + penalty)
         duals = shrunk @ projected
-        # The bias isn't penalised, which takes the constant direction out of the inverse.
-        diagonal = (shrunk * axes).sum(axis=1) - shrunk @ axes.sum(axis=0) / count
-        return duals, duals / diagonal[:, None]
+        errors = np.empty_like(duals)
+        for rows in members:
+            # The bias isn't penalised, which takes the constant direction out of the inverse.
+            block = shrunk[rows] @ axes[rows].T - (shrunk[rows] @ constant)[:, None]
+            errors[rows] = np.linalg.solve(block, duals[rows])
+        return duals, errors
 
     duals, errors = min(map(fit, _PENALTIES), key=lambda found: np.square(found[1]).sum())
     weights = x.T @ duals.astype(x.dtype) / x.shape[1]

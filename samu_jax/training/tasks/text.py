@@ -13,10 +13,11 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from samu_jax.data import text, tokenizer
+from samu_jax.data import documents, text, tokenizer
 from samu_jax.errors import UserError
 from samu_jax.models import Hawk, generate, recurrentgemma
 from samu_jax.models.generation import ENDED
+from samu_jax.paths import user_path
 from samu_jax.training.config import changed
 from samu_jax.training.findings import Classes, Findings, sequences_to_profile
 from samu_jax.training.progress import show_data
@@ -27,6 +28,7 @@ from samu_jax.training.tasks.causal import HawkTask
 from samu_jax.training.tasks.text_scores import score
 
 _MOST_VALIDATED = 2**18
+_RATE_FOR_A_CHECKPOINT = 2e-5  # The usual one is for a small, new model, and would wreck it.
 _SPLITS = "train", "validation", "test"
 
 
@@ -44,20 +46,15 @@ class Text(HawkTask):
         from samu_jax.training.config_files import load_config  # It imports the tasks.
 
         theirs, shipped = text_settings.of_checkpoint(config.init_from), load_config("text")
-        if config.data.tokenizer:
-            theirs.pop("data.tokenizer", None)
         for key, value in theirs.items():
             if config[key] not in (value, shipped[key], cls.settings[key].default):
                 raise UserError(
                     f"config.{key} is {config[key]!r}, but {config.init_from} has {value!r}; "
                     "leave it out"
                 )
-        gentler = {
-            key: value
-            for key, value in text_settings.FOR_A_TRAINED_MODEL.items()
-            if config[key] in (shipped[key], cls.settings[key].default)
-        }
-        return changed(config, theirs | gentler)
+        if config[key := "optimizer.learning_rate"] == cls.settings[key].default:
+            theirs[key] = _RATE_FOR_A_CHECKPOINT
+        return changed(config, theirs)
 
     @functools.cached_property
     def tokenizer(self) -> tokenizer.Bytes:
@@ -71,8 +68,8 @@ class Text(HawkTask):
 
     @property
     def score(self) -> str:  # type: ignore[override]
-        is_of_ids = self._vocabulary and Path(self.config.data.train).suffix.lower() in text.OF_IDS
-        return "perplexity" if is_of_ids else "bits_per_byte"
+        suffixes = {Path(self.config.data[split]).suffix.lower() for split in _SPLITS}
+        return "perplexity" if self._vocabulary and suffixes & {*text.OF_IDS} else "bits_per_byte"
 
     @property
     def scan_shape(self) -> tuple[int, int]:
@@ -100,9 +97,8 @@ class Text(HawkTask):
 
     def fingerprints(self) -> dict[str, str | None]:
         found = {f"data.{x}": self._file(x)[1] if self.config.data[x] else None for x in _SPLITS}
-        for key in () if self.stored else ("data.validation", "data.test"):
-            if found[key] == found["data.train"]:
-                raise UserError(f"config.{key} has the same text as {self.config.data.train}")
+        if not self.stored:
+            self._check_apart(found)
         ours = self.tokenizer.fingerprint
         if self.parent and ours != self.parent["fingerprints"].get("data.tokenizer"):
             raise UserError(
@@ -130,8 +126,9 @@ class Text(HawkTask):
                 f"{self.config.data.train} leaves {len(parts[0])} {unit} to train on, but "
                 f"config.data.length is {length}"
             )
-        if share := text.share_within(parts[2], parts[0]):
-            found["test_text_in_training"] = f"about {share:.0%}"
+        for split, part in zip(_SPLITS[1:], parts[1:], strict=True):
+            if share := text.share_within(part, parts[0]):
+                found[f"{split}_text_in_training"] = f"about {share:.0%}"
         return found
 
     def unused_settings(self) -> dict[str, str]:
@@ -223,10 +220,23 @@ class Text(HawkTask):
     @functools.cached_property
     def _file(self) -> Callable[[str], tuple[text.Tokens, str]]:
         """The tokens and the fingerprint of the file that a split's setting names."""
-        return functools.cache(lambda split: self._read(self.config.data[split], not self.stored))
+        is_raw = (self.stored or {}).get("began_in_format") == 2  # Which knew no documents
+        return functools.cache(lambda split: self._read(self.config.data[split], is_raw))
 
-    def _read(self, source: str, is_new: bool) -> tuple[text.Tokens, str]:
-        return text.read_tokens(source, self.tokenizer, self._vocabulary, is_new)
+    def _read(self, source: str, is_raw: bool = False) -> tuple[text.Tokens, str]:
+        return text.read_tokens(source, self.tokenizer, self._vocabulary, is_raw)
+
+    def _check_apart(self, fingerprints: dict[str, str | None]) -> None:
+        files = {
+            key: {file.resolve() for file in documents.files_of(user_path(self.config[key]))}
+            for key, found in fingerprints.items()
+            if found
+        }
+        for one, other in itertools.combinations(files, 2):
+            if fingerprints[one] == fingerprints[other]:
+                raise UserError(f"config.{other} has the same text as {self.config[one]}")
+            if both := files[one] & files[other]:
+                raise UserError(f"{min(both)} is in both config.{one} and {other}; move it")
 
     def _part(self, split: str) -> text.Tokens:
         """The test tokens are the training file's last, and the validation ones precede them."""
@@ -259,7 +269,7 @@ class Text(HawkTask):
             self.check_unchanged(f"data.{split}", self._file(split)[1])
         if not (source or files[split]) or (not source and len(self._part("test")) < 2):
             raise UserError("the run has no test data: name a file with --data")
-        tokens = self._read(str(source), True)[0] if source else self._part("test")
+        tokens = self._read(str(source))[0] if source else self._part("test")
         name, unit = Path(source or files[split]).name, "tokens" if self._vocabulary else "bytes"
         show_data(summary := {"read": name, "tokens": f"{len(tokens):,} {unit}"})
         result = named_for("test", self._scores(params, tokens, length)) | {"data": summary}

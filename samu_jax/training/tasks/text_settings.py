@@ -66,13 +66,6 @@ SETTINGS = with_defaults(
     },
 )
 
-# The usual ones are for a small model that starts from nothing, and would wreck a checkpoint.
-FOR_A_TRAINED_MODEL = {
-    "optimizer.learning_rate": 2e-5,
-    "optimizer.weight_decay": 0.0,
-    "model.dropout": 0.0,
-}
-
 
 def of_checkpoint(name: str) -> dict[str, Any]:
     """Those that describe its model, and its tokenizer if it has one."""
