@@ -14,7 +14,7 @@ from samu_jax.models import products
 from samu_jax.ops import arguments
 
 ROPE_WAVELENGTH = 10_000
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 256  # Of queries, unless they see very far back
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 128  # Of queries, unless they see very far back
 _MOST_UNROLLED = 8
 
 
