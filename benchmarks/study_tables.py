@@ -59,9 +59,7 @@ class Study:
             ["Gain of", *self.records], (self._pair(*pair) for pair in _PAIRS)
         )
         yield presentation.markdown(["Range used: η, δ", *self.records], map(self._uses, PROFILED))
-        yield self._by_cell(
-            lambda s: f"{s.runs[0].parameters / 1000:.1f}k, {s.runs[0].seconds:.0f} s"
-        )
+        yield self._by_cell(lambda s: f"{s.runs[0].parameters / 1000:.1f}k")
 
     def plot(self) -> bytes:
         def named(records: list[Record]) -> list[Summary]:

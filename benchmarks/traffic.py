@@ -101,9 +101,11 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--launches", action="store_true", help="lists those of 1 MiB or more")
+    parser.add_argument("--skip", help="leaves out the rows with this word")
     options = parser.parse_args()
     offline.use_no_device()
-    counts = [count(name) for name in PROGRAMS if all(word in name for word in options.words)]
+    names = (name for name in PROGRAMS if options.skip not in name.split())
+    counts = [count(name) for name in names if all(word in name for word in options.words)]
     if not counts:
         parser.error(f"the rows are: {'; '.join(PROGRAMS)}")
     if options.json:

@@ -61,7 +61,9 @@ class Spread:
         def placed(array: Any) -> Any:
             spec = share_of(np.shape(array), self.count) if self._shards else PartitionSpec()
             whole = np.asarray(from_leader(jax.device_get(array)))
-            return jax.device_put(whole, NamedSharding(self._mesh, spec))
+            # `device_put` would compare the processes' copies, and refuse any that holds NaN.
+            sharding = NamedSharding(self._mesh, spec)
+            return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
 
         return state if self.count == 1 else jax.tree.map(placed, state)
 

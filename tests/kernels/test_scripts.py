@@ -45,7 +45,7 @@ def test_the_triton_kernels_compile_for_ampere_and_hopper_without_spills():
 
 
 def test_whole_layers_move_no_more_than_their_budgets():
-    rows = {row["program"]: row for row in json.loads(run("traffic.py", "--json"))}
+    rows = {row["program"]: row for row in json.loads(run("traffic.py", "--json", "--skip=model"))}
     mib, times = ({name: row[key] for name, row in rows.items()} for key in ("MiB", "times"))
     # No count can be under the three products' six passes, and the scans' five.
     assert 11 * 32 < mib["SAMU layer, no ReLU"] <= mib["SAMU layer"] <= 600

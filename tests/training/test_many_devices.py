@@ -96,8 +96,17 @@ def ppo_flags(workdir):
     return ["--config=ppo", f"--workdir={workdir}", *(f"--config.{s}" for s in sizes.split())]
 
 
+SHARDED = {"shard": True, "keep_best": True, "model.width": 32}
+
+
+def sharded_flags(workdir):
+    return [*tiny_flags(workdir), *(f"--config.{key}={x}" for key, x in SHARDED.items())]
+
+
 @pytest.mark.thorough
-@pytest.mark.parametrize(("flags", "config"), [(tiny_flags, tiny_config), (ppo_flags, tiny_ppo)])
+@pytest.mark.parametrize(
+    ("flags", "config"), [(sharded_flags, lambda: tiny_config(**SHARDED)), (ppo_flags, tiny_ppo)]
+)
 def test_two_processes_survive_a_kill_and_train_as_one_does(tmp_path, flags, config):
     whole, resumed, unused = (tmp_path / name for name in ("whole", "resumed", "unused"))
     follower = "never", *flags(unused)

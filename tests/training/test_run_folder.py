@@ -251,6 +251,14 @@ def test_a_stored_run_of_format_1_evaluates_and_resumes(tmp_path):
     assert training.evaluate(run)["test_loss"] == result["test_loss"]
 
 
+@pytest.mark.parametrize("task", ["series", "forecast", "text"])
+def test_a_stored_run_of_format_3_gives_the_outputs_that_it_gave(task):
+    folder = Path(__file__).parent / "run_format_3" / task
+    saved, run = np.load(folder / "example.npz"), training.load(folder)
+    found = run.predict_proba(saved["x"]) if task == "series" else run.predict(saved["x"])
+    np.testing.assert_allclose(found, saved["y"], atol=1e-3)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("task", ["series", "stream", "text", "memory", "ppo"])
 def test_a_stored_run_of_format_2_evaluates_and_resumes(tmp_path, task):
