@@ -18,7 +18,7 @@ from samu_jax.training.task import parameter_count
 
 LENGTH, PARAMETERS, RATES = 256, 230_000, (0.003, 0.01)
 COMMON = {
-    "steps": 2000,
+    "steps": 1500,
     "batch_size": 4,
     "eval_every": 10_000,
     "checkpoint_every": 10_000,

@@ -27,12 +27,17 @@ def absolute_source(source: str) -> str:
     return str(user_path(source).resolve())
 
 
+def path_of(source: str) -> Path:
+    """From a path, or `bundled:FILE`."""
+    if source.startswith(_BUNDLED):
+        return Path(__file__).parent / "bundled" / source.removeprefix(_BUNDLED)
+    return user_path(source)
+
+
 @contextlib.contextmanager
 def reading(source: str) -> Iterator[Path]:
-    """Yields the path of a file within the size limit, given as a path or as `bundled:FILE`."""
-    path = user_path(source)
-    if source.startswith(_BUNDLED):
-        path = Path(__file__).parent / "bundled" / source.removeprefix(_BUNDLED)
+    """Yields the path of a file within the size limit."""
+    path = path_of(source)
     try:
         if (size := path.stat().st_size) > MOST_BYTES:
             raise UserError(f"{source}: the file has {size:,} bytes, but the limit is 2 GiB")

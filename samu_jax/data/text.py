@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from samu_jax.data import documents
+from samu_jax.data.sources import path_of
 from samu_jax.data.tokenizer import Bytes, Pieces
 from samu_jax.errors import UserError
-from samu_jax.paths import user_path
 
 OF_IDS = ".bin", ".npy"
 _PASSAGES, _PASSAGE = 20, 256  # How many are looked for, and the tokens of each
@@ -68,7 +68,7 @@ def read_tokens(
 
     `vocabulary` is 0 for a model of bytes. With `is_raw`, any file is taken for its bytes.
     """
-    path = user_path(source)
+    path = path_of(source)
     try:
         fingerprint = documents.fingerprint(path)
         if vocabulary and path.suffix.lower() in OF_IDS:

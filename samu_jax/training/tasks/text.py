@@ -14,10 +14,10 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from samu_jax.data import documents, text, tokenizer
+from samu_jax.data.sources import path_of
 from samu_jax.errors import UserError
 from samu_jax.models import Hawk, generate, recurrentgemma
 from samu_jax.models.generation import ENDED
-from samu_jax.paths import user_path
 from samu_jax.training.config import changed
 from samu_jax.training.findings import Classes, Findings, sequences_to_profile
 from samu_jax.training.progress import show_data
@@ -228,7 +228,7 @@ class Text(HawkTask):
 
     def _check_apart(self, fingerprints: dict[str, str | None]) -> None:
         files = {
-            key: {file.resolve() for file in documents.files_of(user_path(self.config[key]))}
+            key: {file.resolve() for file in documents.files_of(path_of(self.config[key]))}
             for key, found in fingerprints.items()
             if found
         }
