@@ -1,5 +1,6 @@
 """The user's paths."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -12,3 +13,8 @@ def user_path(name: str | Path) -> Path:
 def cache_folder() -> Path:
     """Where the project keeps what it can make again."""
     return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "samu-jax"
+
+
+def file_hash(name: str | Path) -> str:
+    with user_path(name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

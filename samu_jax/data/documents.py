@@ -12,7 +12,7 @@ import numpy as np
 
 from samu_jax.data.tokenizer import Bytes
 from samu_jax.errors import UserError
-from samu_jax.paths import cache_folder
+from samu_jax.paths import cache_folder, file_hash
 
 _LAYOUT = 1  # Raise it when what is cached changes.
 _PIECE, _BATCH = 2**16, 2**20  # About how many bytes are one text for the tokenizer, and one call
@@ -41,14 +41,10 @@ def files_of(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
 
 
 def fingerprint(path: Path) -> str:
-    def of_file(path: Path) -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
     if not path.is_dir():
-        return of_file(path)
+        return file_hash(path)
     return hashlib.sha256(
-        " ".join(x.suffix + of_file(x) for x in files_of(path)).encode()
+        " ".join(x.suffix + file_hash(x) for x in files_of(path)).encode()
     ).hexdigest()
 
 

@@ -77,14 +77,11 @@ class Run:
             seed: Draws other samples.
             stop: A token that ends a continuation; by default the tokenizer's end of text.
         """
-        generate, listed = (
-            self._method("generate"),
-            [prompts] if isinstance(prompts, str) else prompts,
-        )
+        generate = self._method("generate")
+        listed = [prompts] if isinstance(prompts, str) else prompts
         sampling = length, temperature, top_k, top_p, seed, stop
-        texts = (
-            ["".join(x) for x in generate(self.params, listed, *sampling)] if len(listed) else []
-        )
+        pieces = generate(self.params, listed, *sampling) if len(listed) else []
+        texts = ["".join(each) for each in pieces]
         return texts[0] if isinstance(prompts, str) else texts
 
     def policy(self, seed: int = 0) -> Any:

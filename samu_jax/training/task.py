@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import hashlib
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ from ml_collections import ConfigDict
 from samu_jax.errors import UserError
 from samu_jax.models import CellSpec
 from samu_jax.ops.sharding import replicate, share_out
-from samu_jax.paths import user_path
+from samu_jax.paths import file_hash, user_path
 from samu_jax.training.config import cell_spec, make_config
 from samu_jax.training.settings import OF_EVERY_TASK, Settings
 
@@ -133,7 +132,7 @@ class Task(abc.ABC):
     def fingerprints(self) -> dict[str, str | None]:
         """A hash of the data, for each setting that names a file."""
         paths = {key: self.config[key] for key, setting in self.settings.items() if setting.is_file}
-        return {key: _file_hash(path) if path else None for key, path in paths.items()}
+        return {key: file_hash(path) if path else None for key, path in paths.items()}
 
     def kept_file(self, key: str) -> bytes:
         return user_path(self.config[key]).read_bytes()
@@ -157,11 +156,6 @@ class Task(abc.ABC):
                 f"{self.config[key]} has changed since training, so it no longer has the run's "
                 "test data; name a file to score with --data"
             )
-
-
-def _file_hash(path: str) -> str:
-    with user_path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def seed_of(config: ConfigDict) -> np.uint32:
