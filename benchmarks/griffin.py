@@ -74,10 +74,10 @@ def programs(model: Hawk) -> dict[str, dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in dict(width=512, layers=6, tokens=2048, window=1024, rounds=5).items():
+    for name, default in dict(width=512, layers=6, tokens=2048, window=1024, rounds=9).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     sizes = parser.parse_args()
-    process.keep_freed_memory()
+    process.keep_freed_memory(2**31 - 1)  # So that neither model's time is that of page faults
     heads = sizes.width // 128
     spec, kinds = CellSpec("rglru", sizes.width, {"num_blocks": heads}), ("recurrent",) * 2
     gemma: dict[str, Any] = dict(window=sizes.window, heads=heads, tied=True, logit_cap=30.0)

@@ -1,7 +1,7 @@
 """Griffin's attention: local, multi-query and rotary. It obeys resets and masks as the cells do."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -167,16 +167,13 @@ class Attention(nn.Module):
 
     @nn.nowrap
     def _attend(self, queries: Array, keys: Array, values: Array, is_seen: Array) -> Array:
-        kernel: Literal["cudnn", "xla"] = "xla"
+        keys, values, is_seen = keys[:, :, None], values[:, :, None], is_seen[:, None]
+        attend = jax.nn.dot_product_attention
         if self.may_use_cudnn and _suits_cudnn(queries):
-            kernel = "cudnn"
-        return jax.nn.dot_product_attention(
-            queries,
-            keys[:, :, None],
-            values[:, :, None],
-            mask=is_seen[:, None],
-            implementation=kernel,
-        )
+            return attend(queries, keys, values, mask=is_seen, implementation="cudnn")
+        # The heads share their keys, so they can be rows of one head. Then no score is transposed.
+        rows, is_seen = lax.collapse(queries, 1, 3)[:, :, None], is_seen.repeat(self.heads, 2)
+        return attend(rows, keys, values, mask=is_seen).reshape(queries.shape)
 
 
 def _suits_cudnn(queries: Array) -> bool:

@@ -14,7 +14,7 @@ CACHE_OPTIONS = {  # JAX's default, and ours
     "jax_persistent_cache_min_compile_time_secs": (1.0, 0.0),
     "jax_compilation_cache_max_size": (-1, _CACHE_BYTES),
 }
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h
 
 
 def keep_compiled_programs(workdir: str | None) -> None:
@@ -42,21 +42,22 @@ def keep_compiled_programs(workdir: str | None) -> None:
             jax.config.update(name, value)
 
 
-def keep_freed_memory() -> None:
-    """Has glibc reuse large blocks. Call it before JAX starts its threads.
+def keep_freed_memory(largest: int = 2**29) -> None:
+    """Has glibc reuse blocks of up to `largest` bytes. Call it before JAX starts its threads.
 
     XLA on a CPU allocates a program's temporaries afresh in each call. By default glibc maps and
     unmaps them, and faulting the pages in again takes a third of an update. Only the main arena
-    can keep a block of over 64 MiB, so all threads must share that one.
+    can keep a block of over 64 MiB, so all threads must share that one. The heap fragments,
+    and may hold five such blocks in place of one, so larger ones still go back to the system.
     """
     is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
     is_tuned |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if is_tuned or platform.libc_ver()[0] != "glibc" or _may_have_accelerator():
         return
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_ARENA_MAX, 1)
-    mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if mallopt(_M_MMAP_THRESHOLD, largest):  # An old glibc refuses more than 32 MiB.
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_TRIM_THRESHOLD, -1)  # Never
 
 
 def _may_have_accelerator() -> bool:

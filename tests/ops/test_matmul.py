@@ -15,10 +15,10 @@ def loss_with(product):
     return lambda x, w: jnp.sin(product(x, w)).sum()
 
 
-@pytest.mark.parametrize("leading", [(), (2, 3), (2, 0)])
-def test_its_derivatives_are_those_of_a_product(strict, leading):
+@pytest.mark.parametrize("leading, outputs", [((), 5), ((2, 3), 5), ((2, 3), 3), ((2, 0), 5)])
+def test_its_derivatives_are_those_of_a_product(strict, leading, outputs):
     rng = np.random.default_rng(0)
-    x, w = (rng.normal(size=shape).astype(np.float32) for shape in [(*leading, 4), (4, 5)])
+    x, w = (rng.normal(size=shape).astype(np.float32) for shape in [(*leading, 4), (4, outputs)])
 
     def derivatives(product):
         loss = loss_with(product)
@@ -33,9 +33,11 @@ def test_its_derivatives_are_those_of_a_product(strict, leading):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="reads the CPU's compiled program")
-def test_no_product_on_a_cpu_has_a_transposed_left_operand():
+@pytest.mark.parametrize("outputs", [48, 16])
+def test_on_a_cpu_the_narrower_operand_is_transposed_before_its_product(outputs):
     gradient = jax.jit(jax.grad(loss_with(matmul), (0, 1)))
-    traced = gradient.trace(jnp.ones((4, 64, 32)), jnp.ones((32, 48)))
-    summed_axes = re.findall(r"lhs_contracting_dims={(.*?)}", traced.lower().compile().as_text())
-    assert summed_axes == ["1"] * 3
+    traced = gradient.trace(jnp.ones((4, 64, 32)), jnp.ones((32, outputs)))
+    program = traced.lower().compile().as_text()
+    assert re.findall(r"lhs_contracting_dims={(.*?)}", program) == ["1"] * 3
+    assert set(re.findall(r"f32\[(\d+),256\]", program)) == {str(min(32, outputs))}
     assert "barrier" not in traced.lower(lowering_platforms=("cuda",)).as_text()

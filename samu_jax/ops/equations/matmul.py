@@ -55,12 +55,16 @@ def vector_product(x: Array, w: Array, precision: Any = None) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _of_rows(x: Array, w: Array, precision: Any) -> Array:
     """For a CPU. The weights' gradient is `x.T @ cotangent`, and XLA would fold the transpose into
-    the product, which then runs at a third of the speed. A copy of `x.T` costs far less."""
+    the product, which is then slower. So the narrower of the two is transposed in a copy."""
     return jnp.dot(x, w, precision=precision)
 
 
 @_of_rows.defjvp
 def _of_rows_jvp(precision: Any, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (x, w), (dx, dw) = primals, tangents
-    from_w = jnp.tensordot(lax.optimization_barrier(x.T), dw, (0, 0), precision=precision)
+    copied = lax.optimization_barrier
+    if w.shape[0] <= w.shape[1]:
+        from_w = jnp.tensordot(copied(x.T), dw, (0, 0), precision=precision)
+    else:  # In reverse mode this is `(cotangent.T @ x).T`.
+        from_w = copied(jnp.tensordot(copied(dw.T), x, (1, 1), precision=precision)).T
     return _of_rows(x, w, precision), jnp.dot(dx, w, precision=precision) + from_w

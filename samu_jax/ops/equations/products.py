@@ -21,24 +21,31 @@ def block_diagonal(xs: Array, matrices: Sequence[Array]) -> tuple[Array, ...]:
     of the weights than it saves.
     """
     (batch, time, _), (blocks, inputs, outputs) = xs.shape, matrices[0].shape
+    matrices = [w.astype(xs.dtype) for w in matrices]
     # With one axis of tokens, XLA's product takes each block where it lies.
     tokens = (batch, time) if is_explicitly_sharded(xs) else (batch * time,)
 
-    def product(matrices: Sequence[Array], apart: bool = False) -> Array:
-        weights = jnp.concatenate([w.astype(xs.dtype) for w in matrices], -1)
+    def together(xs: Array, *matrices: Array, apart: bool = False) -> Array:
+        weights = jnp.concatenate(matrices, -1)
         if blocks == 1:
             y = matmul(xs, weights[0], apart=apart)
         else:
             y = jnp.einsum("...hi,hij->...hj", xs.reshape(*tokens, blocks, inputs), weights)
-        if jax.default_backend() == "cpu":
-            # XLA moves the block axis first for this product. Without the barrier it fuses the
-            # gates' arithmetic into those transposes, and the whole cell takes twice as long.
-            y = lax.optimization_barrier(y)
         return y.reshape(batch, time, blocks, len(matrices), outputs)
 
+    def blocks_first(xs: Array, *matrices: Array) -> Array:
+        """A CPU's fast routine needs that order. The barrier keeps the gates' arithmetic out of
+        the transposes, where it would take twice as long."""
+        xs = xs.reshape(*tokens, blocks, inputs).swapaxes(0, 1)
+        ys = [jax.vmap(matmul)(xs, w).swapaxes(0, 1) for w in matrices]
+        ys = [y.reshape(batch, time, blocks, outputs) for y in ys]
+        return jnp.stack(lax.optimization_barrier(ys), 3)
+
     if time == 1:
-        return tuple(product([w], apart=i > 0) for i, w in enumerate(matrices))
-    return (product(matrices),)
+        return tuple(together(xs, w, apart=i > 0) for i, w in enumerate(matrices))
+    if jax.default_backend() != "cpu" or is_explicitly_sharded(xs):
+        return (together(xs, *matrices),)
+    return (lax.platform_dependent(xs, *matrices, cpu=blocks_first, default=together),)
 
 
 def in_full_precision(xs: Array, matrix: Array) -> Array:
