@@ -148,22 +148,22 @@ class Attention(nn.Module):
         keys, values = (_padded(x, before, after) for x in (keys, values))
         earlier += before
 
-        def run(first: int, last: int) -> Array:
-            back = min(behind, earlier + first * size)
-            spans = earlier + size * np.arange(first, last)[:, None] + np.arange(-back, size)
-            q, limits = (
-                x[:, first * size : last * size].reshape(-1, size, *x.shape[2:])
-                for x in (queries, reach)
+        def run(first: int, q: Array, limits: Array) -> Array:
+            back = min(behind, earlier + first)
+            k, v = (
+                _spans(x[:, earlier + first - back : earlier + first + q.shape[1]], back, size)
+                for x in (keys, values)
             )
-            k, v = (lax.collapse(x[:, spans], 0, 2) for x in (keys, values))
+            q, limits = (x.reshape(-1, size, *x.shape[2:]) for x in (q, limits))
             ages = jnp.arange(size)[None, :, None] - jnp.arange(-back, size)[None, None]
             ys = self._attend(q, k, v, (ages >= 0) & (ages <= limits[..., None]))
             return ys.reshape(batch, -1, *queries.shape[2:])
 
         # The first blocks have fewer keys behind them. The rest are alike, and run as one batch.
         short = min(max(math.ceil((behind - earlier) / size), 0), blocks - 1)
-        runs = [*(run(i, i + 1) for i in range(short)), run(short, blocks)]
-        return jnp.concatenate(runs, axis=1)[:, :time]
+        firsts = size * np.arange(short + 1)
+        parts = (jnp.split(x, firsts[1:], axis=1) for x in (queries, reach))
+        return jnp.concatenate(list(map(run, firsts, *parts)), axis=1)[:, :time]
 
     @nn.nowrap
     def _attend(self, queries: Array, keys: Array, values: Array, is_seen: Array) -> Array:
@@ -196,6 +196,14 @@ def _rotated(x: Float[Array, "batch time heads head"], positions: Array) -> Arra
     real, imaginary, still = jnp.split(x.astype(jnp.float32), [quarter, 2 * quarter], axis=-1)
     parts = real * cos - imaginary * sin, imaginary * cos + real * sin, still
     return jnp.concatenate(parts, axis=-1).astype(x.dtype)
+
+
+def _spans(x: Array, back: int, size: int) -> Array:
+    """Makes a row of each block of `size` tokens, with the `back` tokens before it."""
+    if x.shape[1] == back + size:
+        return x
+    places = np.arange(0, x.shape[1] - back, size)[:, None] + np.arange(back + size)
+    return lax.collapse(x[:, places], 0, 2)
 
 
 def _take(x: Array, places: Int[Array, "batch time"]) -> Array:
