@@ -1,8 +1,12 @@
-"""The user's paths."""
+"""The user's paths and files."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
+from typing import Any
+
+from samu_jax.errors import UserError
 
 
 def user_path(name: str | Path) -> Path:
@@ -18,3 +22,10 @@ def cache_folder() -> Path:
 def file_hash(name: str | Path) -> str:
     with user_path(name).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"{path} cannot be read: {error}") from error

@@ -12,10 +12,12 @@ from samu_jax.comparison import variants
 from samu_jax.comparison.runs import Run
 from samu_jax.comparison.variants import Settings
 from samu_jax.errors import UserError
+from samu_jax.paths import read_json
 from samu_jax.training.config import OPTIONS, cell_spec, changed, settings_of, unused_by_cell
 from samu_jax.training.config_files import refuse_unused
 from samu_jax.training.fine_tuning import parent_record
-from samu_jax.training.run_folder import RunFolder, read_json, write_json
+from samu_jax.training.resuming import settled, with_lost_files
+from samu_jax.training.run_folder import RunFolder, write_json
 from samu_jax.training.tasks import checked_task
 
 _MOST_RUNS = 10_000
@@ -65,7 +67,8 @@ class Grid:
             except UserError as error:
                 raise UserError(f"--cells has {run.config.model.cell}, but {error}") from error
         self._shared_file = path / "comparison.json"
-        first = checked_task(config)(runs[0].config, *self._records(runs[0]))
+        readable = with_lost_files(runs[0].config, runs[0].path)
+        first = checked_task(config)(readable, *self._records(runs[0]))
         first.learner(first.config.steps).close()
         self.summary, self.score = first.summary(), first.score
         self.sign = 1 if first.higher_is_better else -1
@@ -108,9 +111,10 @@ class Grid:
             del config.model.cell_options[key.removeprefix(OPTIONS)]
         parts = cell.replace(":", "-"), variants.label(tuned).replace(" ", "-"), f"seed-{seed}"
         path = self.path.joinpath(*(quote(part, safe="=") for part in parts))
-        return Run(
-            checked_task(config).resolved(RunFolder(path).with_its_own_defaults(config)), path
-        )
+        own = settled(config, path)
+        if own.model.cell != config.model.cell:
+            raise UserError(f"--cells has {cell}, but {config.init_from} has {own.model.cell}")
+        return Run(own, path)
 
     def trials(self, cell: str) -> list[Run]:
         """On a seed that scores nothing, or the choice would pick that seed's luck as well."""

@@ -12,7 +12,7 @@ import jax
 from ml_collections import ConfigDict
 
 from samu_jax.errors import NonFiniteError, UserError
-from samu_jax.training import loop
+from samu_jax.training import loop, resuming
 from samu_jax.training.run_folder import RunFolder, write_atomically
 from samu_jax.training.task import Learner, Task, parameter_count, seed_of
 from samu_jax.training.tasks import checked_task
@@ -71,8 +71,9 @@ class Run(NamedTuple):
             return self._cost_of(task)
 
     def task(self) -> Task:
-        _, stored, parent, _ = loop.records_for(self.config, self.path)
-        return checked_task(self.config)(self.config, stored, parent)
+        _, stored, parent, _ = resuming.records_for(self.config, self.path)
+        config = resuming.with_lost_files(self.config, self.path)
+        return checked_task(config)(config, stored, parent)
 
     def _cost_of(self, task: Learner) -> Cost:
         config = self.config

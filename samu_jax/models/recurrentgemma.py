@@ -1,7 +1,6 @@
 """Reads RecurrentGemma (Botev et al. 2024) from Hugging Face's format into a `Hawk`."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from samu_jax.models.attention import ROPE_WAVELENGTH
 from samu_jax.models.hawk import Hawk
 from samu_jax.models.recurrent_block import TAPS
 from samu_jax.models.registry import CellSpec
+from samu_jax.paths import read_json
 
 _INDEX = "model.safetensors.index.json"
 # What the official model fixes, and so does ours
@@ -81,7 +81,7 @@ def is_checkpoint(name: str | Path) -> bool:
 
 def architecture(name: str | Path, dtype: str = "float32") -> Hawk:
     """From the checkpoint's `config.json` alone."""
-    config = _json(path := hub.folder_of(name, "config.json") / "config.json")
+    config = read_json(path := hub.folder_of(name, "config.json") / "config.json")
     if (kind := config.get("model_type")) != "recurrent_gemma":
         raise UserError(f"{path} has the model_type {kind!r}, and not 'recurrent_gemma'")
     config |= config.get("rope_parameters") or config.get("rope_scaling") or {}
@@ -152,7 +152,7 @@ def _converted(path: tuple[str, ...], tensor: np.ndarray) -> np.ndarray:
 def _opened(folder: Path) -> Iterator[dict[str, Any]]:
     """The open file of each tensor."""
     safetensors = hub.text_package("safetensors")
-    index = _json(folder / _INDEX).get("weight_map", {}) if (folder / _INDEX).exists() else {}
+    index = read_json(folder / _INDEX).get("weight_map", {}) if (folder / _INDEX).exists() else {}
     with contextlib.ExitStack() as stack:
         files: dict[str, Any] = {}
         for name in sorted(set(index.values())) or ["model.safetensors"]:
@@ -162,10 +162,3 @@ def _opened(folder: Path) -> Iterator[dict[str, Any]]:
                 raise UserError(f"{folder / name} cannot be read: {error}") from error
             files |= dict.fromkeys(file.keys(), file)
         yield files
-
-
-def _json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise UserError(f"{path} cannot be read: {error}") from error

@@ -4,7 +4,7 @@ import contextlib
 import math
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from ml_collections import ConfigDict
@@ -15,12 +15,12 @@ from samu_jax.data.sources import absolute_source
 from samu_jax.errors import NonFiniteError
 from samu_jax.models.recurrentgemma import is_checkpoint
 from samu_jax.training import devices
-from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.config import changed, settings_of, unused_by_cell
 from samu_jax.training.config_files import refuse_unused
-from samu_jax.training.fine_tuning import Inheritance, parent_record
+from samu_jax.training.fine_tuning import Inheritance
 from samu_jax.training.journal import Journal, open_journal
-from samu_jax.training.run_folder import FORMAT_VERSION, RunFolder
+from samu_jax.training.resuming import records_for, settled, with_lost_files
+from samu_jax.training.run_folder import FORMAT_VERSION
 from samu_jax.training.task import Learner, Metrics, State, seed_of
 from samu_jax.training.tasks import checked_task
 
@@ -51,18 +51,18 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
         is_on_hub = hub.is_hub_name(config.init_from) and is_checkpoint(config.init_from)
         paths += [] if is_on_hub else ["init_from"]
         config = changed(config, {key: absolute_source(settings.pop(key)) for key in paths})
-        if workdir and devices.is_leader():
-            config = RunFolder(workdir).with_its_own_defaults(config)
-        config = kind.resolved(config)
-        records = records_for(config, workdir) if devices.is_leader() else None
+        records = None
+        if devices.is_leader():
+            config = settled(config, workdir)
+            records = records_for(config, workdir)
         own = {k: x for k, x in settings_of(config).items() if x != settings.get(k, x)}
-    # Only the leader reads the folder, and so knows which earlier defaults the run keeps.
+    # Only the leader reads the folder, and so knows which settings the run keeps.
     (horizon, stored, parent, has_begun), own = devices.json_from_leader([records, own])
     config = changed(config, {key: x for key, x in own.items() if key in settings})
 
     with contextlib.ExitStack() as stack:
         with devices.all_or_none():
-            task = kind(config, stored, parent)
+            task = kind(with_lost_files(config, workdir), stored, parent)
             fingerprints, summary = task.fingerprints(), task.summary()
             learner = stack.enter_context(contextlib.closing(task.learner(horizon)))
             if refuses_unused and not stored:
@@ -111,22 +111,6 @@ def run(config: ConfigDict, workdir: str | Path | None, refuses_unused: bool) ->
         if journal:
             journal.finish(result)
     return result
-
-
-class Records(NamedTuple):
-    horizon: int  # The schedule's length
-    stored: Any  # This run's record, if it has one
-    parent: Any  # That of the run that it starts from, if that is needed
-    has_begun: bool  # Whether it has a checkpoint
-
-
-def records_for(config: ConfigDict, workdir: str | Path | None) -> Records:
-    horizon, stored, has_begun = config.steps, None, False
-    if workdir:
-        folder = RunFolder(workdir)
-        horizon, stored = folder.horizon_for(config), folder.record() if folder.holds_run else None
-        has_begun = bool(Checkpoints(folder.checkpoints).steps())
-    return Records(horizon, stored, None if has_begun else parent_record(config), has_begun)
 
 
 def spread_for(config: ConfigDict, learner: Learner) -> devices.Spread:

@@ -48,7 +48,7 @@ def keep_freed_memory(largest: int = 2**29) -> None:
     XLA on a CPU allocates a program's temporaries afresh in each call. By default glibc maps and
     unmaps them, and faulting the pages in again takes a third of an update. Only the main arena
     can keep a block of over 64 MiB, so all threads must share that one. The heap fragments,
-    and may hold five such blocks in place of one, so larger ones still go back to the system.
+    and may hold several such blocks in place of one, so larger ones still go back to the system.
     """
     is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
     is_tuned |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")

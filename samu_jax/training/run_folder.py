@@ -14,7 +14,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from samu_jax.errors import UserError
-from samu_jax.paths import user_path
+from samu_jax.paths import read_json, user_path
 from samu_jax.training import migrations
 from samu_jax.training.checkpoints import Checkpoints
 from samu_jax.training.config import changed, settings_of
@@ -37,13 +37,6 @@ def write_json(path: Path, value: Any) -> None:
     text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     # A path's bytes that aren't UTF-8 become JSON's own escapes.
     write_atomically(path, text.encode(errors="backslashreplace"))
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read: {error}") from error
 
 
 def new_workdir(parent: Path = Path("runs")) -> Path:
@@ -79,6 +72,10 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self._record.exists() and self._config.exists()
 
+    @property
+    def has_begun(self) -> bool:
+        return self.holds_run and bool(Checkpoints(self.checkpoints).steps())
+
     def config(self) -> ConfigDict:
         stored = read_json(self._config)
         if (version := self.record()["format_version"]) < 2:
@@ -109,6 +106,12 @@ class RunFolder:
         if "total_steps" in given and given["total_steps"] not in migrations.SHIPPED_TOTAL_STEPS:
             kept.discard("steps")  # The user asks for another length.
         return changed(config, {key: stored[key] for key in kept if key in stored})
+
+    def with_copies(self, config: ConfigDict, files: Iterable[tuple[str, str]]) -> ConfigDict:
+        """Points each of these settings at the folder's own copy of its file."""
+        return changed(
+            config, {key: str(self.path.resolve() / x) for key, x in files if config[key]}
+        )
 
     def horizon_for(self, config: ConfigDict) -> int:
         """Returns the length of the schedule, or refuses if `config` may not run here."""

@@ -10,9 +10,10 @@ from samu_jax.errors import UserError
 from samu_jax.models import recurrentgemma
 from samu_jax.training.checkpoints import read_latest
 from samu_jax.training.config import changed
+from samu_jax.training.pretrained import settings_of_checkpoint
 from samu_jax.training.run_folder import RunFolder
 from samu_jax.training.task import State, Task
-from samu_jax.training.tasks import checked_task, text_settings
+from samu_jax.training.tasks import checked_task
 from samu_jax.training.tasks.text import Text
 
 _NAMES_OF_CODE = "task", "model.cell", "model.encoder", "env.name"
@@ -117,16 +118,11 @@ def load(workdir: str | Path, implementation: str | None = None) -> Run:
         outside.refuse_code_from(folder.path, str(config.get(key, "")))
     config.model.implementation = implementation or config.model.implementation
     kind = checked_task(config)
-    copies = {
-        key: str(folder.path.resolve() / name) for key, name in kind.kept_files if config[key]
-    }
-    task = kind(changed(config, copies), record)
+    task = kind(folder.with_copies(config, kind.kept_files), record)
     return Run(task, *read_latest(folder.checkpoints, task.shapes()), folder)
 
 
 def _of_checkpoint(name: str, implementation: str | None) -> Run:
-    settings = text_settings.of_checkpoint(name) | {
-        "model.implementation": implementation or "auto"
-    }
+    settings = settings_of_checkpoint(name) | {"model.implementation": implementation or "auto"}
     task = Text(changed(Text.default_config(), settings))
     return Run(task, 0, {"params": recurrentgemma.load_recurrentgemma(name)[1]}, None)

@@ -12,7 +12,7 @@ from harness import assert_close
 from jobs import changed, metrics_of, saved_state
 from scipy import special
 
-from samu_jax import training
+from samu_jax import comparison, training
 from samu_jax.errors import UserError
 from samu_jax.training import devices, loop, migrations
 
@@ -59,11 +59,38 @@ def test_a_checkpoint_is_fine_tuned_and_the_run_then_stands_alone(tmp_path):
     # t, he, ▁, é and the end: five tokens, and six bytes
     assert result["test_bits_per_byte"] == pytest.approx(result["test_loss"] * 5 / 6 / math.log(2))
     with pytest.raises(UserError, match=r"model\.width is 16, but .* has 24"):
-        training.train(changed(config, model__width=16), tmp_path / "other")
+        training.train(config_for(tmp_path, init_from=str(parent), model__width=16), tmp_path / "b")
     expected = training.load(parent).generate(["the", "a cat"], 5, temperature=0)
     shutil.rmtree(parent)
     assert training.load(tmp_path / "run").generate(["the", "a cat"], 5, temperature=0) == expected
     assert training.evaluate(tmp_path / "run", report=True)["test_loss"] == result["test_loss"]
+
+    assert training.train(changed(config, steps=3), tmp_path / "run")["step"] == 3
+    again = config_for(tmp_path, init_from=str(tmp_path / "run"))
+    assert training.train(again, tmp_path / "child")["data"]["pretrained"] == str(parent)
+    child = training.load(tmp_path / "child")
+    assert child.model == training.load(tmp_path / "run").model
+    assert child.config.optimizer.learning_rate == 2e-5
+    shutil.rmtree(tmp_path / "run")
+    assert training.train(changed(again, steps=3), tmp_path / "child")["step"] == 3
+
+
+def test_a_resume_does_without_a_lost_tokenizer_and_refuses_a_changed_one(tmp_path):
+    path = Path(shutil.copy(GEMMA / "tokenizer.json", tmp_path))
+    sizes = dict(model__width=8, model__state_size=8, model__layers=1, data__test_fraction=0.0)
+    config = config_for(tmp_path, data__tokenizer=str(path), data__validation_fraction=0.0, **sizes)
+    training.train(config, tmp_path / "run")
+    path.write_text(path.read_text() + " ")
+    with pytest.raises(UserError, match=r"data\.tokenizer held other data"):
+        training.train(changed(config, steps=3), tmp_path / "run")
+    path.unlink()
+    assert training.train(changed(config, steps=3), tmp_path / "run")["step"] == 3
+
+
+def test_a_comparison_does_not_pass_a_checkpoint_s_cell_off_as_another(tmp_path):
+    config = config_for(tmp_path, init_from=str(GEMMA))
+    with pytest.raises(UserError, match=r"--cells has samu, but .* has rglru"):
+        comparison.compare(config, tmp_path / "cells", cells=["samu", "rglru"])
 
 
 def test_micro_batches_on_shards_train_as_one_large_batch_and_resume_on_one_device(

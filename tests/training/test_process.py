@@ -66,30 +66,42 @@ def test_a_cache_that_cannot_be_made_is_done_without(cache, tmp_path):
     assert jax.config.jax_compilation_cache_dir is None
 
 
-# The program's one temporary, of 20,000 pages, is larger than any of glibc's heaps for threads.
 _COUNT_FAULTS = """
-import resource, jax, jax.numpy as jnp
+import resource, sys, jax, jax.numpy as jnp
 from samu_jax.training.command_line import exit_with
 
 def run(_):
     program = jax.jit(lambda x: jax.lax.optimization_barrier(jnp.outer(x, x))[-1])
-    x, counts = jnp.ones(4500), []
+    x, counts = jnp.ones(int(sys.argv[1])), []
     for _ in range(12):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         program(x).block_until_ready()
         counts.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
-    print(program.lower(x).compile().memory_analysis().temp_size_in_bytes, min(counts))
+    resident = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+    print(program.lower(x).compile().memory_analysis().temp_size_in_bytes, min(counts), resident)
 
 exit_with(run)
 """
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_a_command_reuses_the_memory_of_a_programs_temporaries():
+def temporaries_faults_and_resident(side):
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("needs glibc")
     environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
     printed = subprocess.check_output(
-        [sys.executable, "-c", _COUNT_FAULTS], env=environment | {"JAX_PLATFORMS": "cpu"}
+        [sys.executable, "-c", _COUNT_FAULTS, str(side)], env=environment | {"JAX_PLATFORMS": "cpu"}
     )
-    temporaries, faults = map(int, printed.split())
-    assert temporaries > 2**26
+    return map(int, printed.split())
+
+
+def test_a_command_reuses_the_memory_of_a_programs_temporaries():
+    temporaries, faults, _ = temporaries_faults_and_resident(4500)
+    assert temporaries > 2**26  # Larger than any of glibc's heaps for threads
     assert faults < 30  # Fresh memory would take more, even in huge pages.
+
+
+@pytest.mark.thorough
+def test_a_command_keeps_no_very_large_temporaries():
+    temporaries, _, resident = temporaries_faults_and_resident(12_000)
+    assert temporaries > 2**29
+    assert resident < 2 * temporaries  # The last call's may not have been freed yet.

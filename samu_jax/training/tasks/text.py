@@ -11,14 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from ml_collections import ConfigDict
 
 from samu_jax.data import documents, text, tokenizer
 from samu_jax.data.sources import path_of
 from samu_jax.errors import UserError
-from samu_jax.models import Hawk, generate, recurrentgemma
+from samu_jax.models import Hawk, generate
 from samu_jax.models.generation import ENDED
-from samu_jax.training.config import changed
 from samu_jax.training.findings import Classes, Findings, sequences_to_profile
 from samu_jax.training.progress import show_data
 from samu_jax.training.supervised import named_for
@@ -28,7 +26,6 @@ from samu_jax.training.tasks.causal import HawkTask
 from samu_jax.training.tasks.text_scores import score
 
 _MOST_VALIDATED = 2**18
-_RATE_FOR_A_CHECKPOINT = 2e-5  # The usual one is for a small, new model, and would wreck it.
 _SPLITS = "train", "validation", "test"
 
 
@@ -37,24 +34,6 @@ class Text(HawkTask):
 
     name, settings = "text", text_settings.SETTINGS
     kept_files = (("data.tokenizer", tokenizer.FILE),)
-
-    @classmethod
-    def resolved(cls, config: ConfigDict) -> ConfigDict:
-        """A checkpoint to start from decides the model's shape."""
-        if not recurrentgemma.is_checkpoint(config.init_from):
-            return config
-        from samu_jax.training.config_files import load_config  # It imports the tasks.
-
-        theirs, shipped = text_settings.of_checkpoint(config.init_from), load_config("text")
-        for key, value in theirs.items():
-            if config[key] not in (value, shipped[key], cls.settings[key].default):
-                raise UserError(
-                    f"config.{key} is {config[key]!r}, but {config.init_from} has {value!r}; "
-                    "leave it out"
-                )
-        if config[key := "optimizer.learning_rate"] == cls.settings[key].default:
-            theirs[key] = _RATE_FOR_A_CHECKPOINT
-        return changed(config, theirs)
 
     @functools.cached_property
     def tokenizer(self) -> tokenizer.Bytes:

@@ -1,11 +1,7 @@
-"""The settings of the task `text`, and those that a RecurrentGemma checkpoint fixes."""
+"""The settings of the task `text`."""
 
 import math
-from typing import Any
 
-from samu_jax import hub
-from samu_jax.data import tokenizer
-from samu_jax.models import recurrentgemma
 from samu_jax.training.settings import (
     FORWARD,
     FRACTION,
@@ -65,18 +61,3 @@ SETTINGS = with_defaults(
         "optimizer.weight_decay": 0.2,
     },
 )
-
-
-def of_checkpoint(name: str) -> dict[str, Any]:
-    """Those that describe its model, and its tokenizer if it has one."""
-    model = recurrentgemma.architecture(name)
-    same = "width", "layers", "expansion", "window", "heads", "tied", "logit_cap"
-    found = {f"model.{key}": getattr(model, key) for key in same} | {
-        "model.blocks": ",".join(model.blocks),
-        "model.cell": model.spec.cell,
-        "model.state_size": model.spec.state_size,
-        "model.num_blocks": model.heads,
-        "data.vocabulary": model.vocabulary,
-    }
-    has_tokenizer = (hub.folder_of(name, tokenizer.FILE) / tokenizer.FILE).exists()
-    return found | {"data.tokenizer": name} if has_tokenizer else found
