@@ -5,6 +5,8 @@ Usage: python benchmarks/language_models.py FILE [FOLDER]
 FILE is a large text, such as the 40 MB of Debian's `dict-gcide`, unpacked. It resumes.
 """
 
+import functools
+import statistics
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from samu_jax import training
 from samu_jax.training import process
 from samu_jax.training.task import parameter_count
 
-LENGTH, PARAMETERS, RATES = 256, 230_000, (0.003, 0.01)
+LENGTH, PARAMETERS, SEEDS, RATES = 256, 230_000, 3, (0.003, 0.01, 0.03)
 COMMON = {
     "steps": 1500,
     "batch_size": 4,
@@ -51,18 +53,23 @@ def config_of(file: str, settings: dict[str, Any]) -> ConfigDict:
 
 def main(file: str, folder: str = "runs/language-models") -> None:
     process.keep_freed_memory()
+    process.keep_compiled_programs(folder)
     print_heading("model", "parameters", "rate", f"bits at {LENGTH}", f"bits at {8 * LENGTH}")
     for index, (name, settings) in enumerate(MODELS.items()):
-        config, results = config_of(file, settings), {}
-        for config.optimizer.learning_rate in RATES:
-            rate = config.optimizer.learning_rate
-            results[rate] = training.train(config, Path(folder, f"{index}-{rate}"))
-        rate = min(RATES, key=lambda rate: results[rate]["validation_loss"])
-        scores = (
-            training.evaluate(results[rate]["workdir"], length=n) for n in (LENGTH, 8 * LENGTH)
-        )
-        bits = (f"{x['test_bits_per_byte']:.3f}" for x in scores)
-        print_row(name, f"{results[rate]['parameter_count']:,}", rate, *bits)
+        trained = functools.partial(_trained, config_of(file, settings), Path(folder, str(index)))
+        rate = min(RATES, key=lambda rate: trained(rate, 0)["validation_loss"])
+        results = [trained(rate, seed) for seed in range(SEEDS)]
+        bits = []
+        for length in LENGTH, 8 * LENGTH:
+            scores = (training.evaluate(x["workdir"], length=length) for x in results)
+            each = [x["test_bits_per_byte"] for x in scores]
+            bits.append(f"{statistics.mean(each):.3f} ± {statistics.stdev(each):.3f}")
+        print_row(name, f"{results[0]['parameter_count']:,}", rate, *bits)
+
+
+def _trained(config: ConfigDict, folder: Path, rate: float, seed: int) -> dict[str, Any]:
+    config.optimizer.learning_rate, config.seed = rate, seed
+    return training.train(config, folder / f"rate-{rate}-seed-{seed}")
 
 
 if __name__ == "__main__":
