@@ -26,11 +26,13 @@ test: .venv/test-tools
 		echo "This is Python 3.11: the kernel tests need 3.12 or later, and will be skipped."
 	$(BIN)/python $(PYTEST) -m "not (thorough or walkthrough or slow_kernel or huge or gpu)" $(ARGS)
 
+# These repeat what `make test` checks in optimised code, and most of their time goes to compiling.
+# So they skip LLVM's optimiser, as do the programs that interpret kernels.
+test-thorough test-kernels test-python311 test-newest: export JAX_DISABLE_MOST_OPTIMIZATIONS=1
+
 test-thorough: .venv/test-tools
 	$(BIN)/python $(PYTEST) -m thorough $(ARGS)
 
-# Most of an interpreted kernel's time goes to compiling the program that interprets it.
-test-kernels: export JAX_DISABLE_MOST_OPTIMIZATIONS=1
 test-kernels: .venvs/kernels/installed
 	.venvs/kernels/bin/python $(PYTEST) -m slow_kernel --require-kernels $(ARGS)
 	.venvs/kernels/bin/python $(PYTEST) -m gpu --lower-only tests/kernels tests/ops tests/cells $(ARGS)

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -27,6 +28,12 @@ def pytest_addoption(parser):
     parser.addoption("--require-kernels", action="store_true", help="fail if a kernel test skips")
     parser.addoption("--lower-only", action="store_true", help="lower the GPU's cases, with no GPU")
     parser.addoption("--require-browser", action="store_true", help="fail with no Chromium")
+
+
+def pytest_collection_finish():
+    """Tracing makes many small objects, and each full collection would walk every module's too."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_report_header():
