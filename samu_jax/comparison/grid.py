@@ -16,6 +16,7 @@ from samu_jax.paths import read_json
 from samu_jax.training.config import OPTIONS, cell_spec, changed, settings_of, unused_by_cell
 from samu_jax.training.config_files import refuse_unused
 from samu_jax.training.fine_tuning import parent_record
+from samu_jax.training.pretrained import refuse_replaced
 from samu_jax.training.resuming import settled, with_lost_files
 from samu_jax.training.run_folder import RunFolder, write_json
 from samu_jax.training.tasks import checked_task
@@ -111,10 +112,8 @@ class Grid:
             del config.model.cell_options[key.removeprefix(OPTIONS)]
         parts = cell.replace(":", "-"), variants.label(tuned).replace(" ", "-"), f"seed-{seed}"
         path = self.path.joinpath(*(quote(part, safe="=") for part in parts))
-        own = settled(config, path)
-        if own.model.cell != config.model.cell:
-            raise UserError(f"--cells has {cell}, but {config.init_from} has {own.model.cell}")
-        return Run(own, path)
+        refuse_replaced(config, self._cells[cell] | tuned, path)
+        return Run(settled(config, path), path)
 
     def trials(self, cell: str) -> list[Run]:
         """On a seed that scores nothing, or the choice would pick that seed's luck as well."""

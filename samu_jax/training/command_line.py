@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from samu_jax.errors import NonFiniteError, UserError, plain
 from samu_jax.training.config import OPTIONS, changed, option_value, settings_of, type_of
 from samu_jax.training.config_files import load_config
+from samu_jax.training.pretrained import refuse_replaced
 from samu_jax.training.process import keep_freed_memory
 from samu_jax.training.tasks import find_task
 
@@ -64,8 +65,10 @@ def parse_with_config(argv: list[str], values: flags.FlagValues, summary: str | 
         flags.DEFINE_string(f"config.{key}", None, known[OPTIONS[:-1]].help, flag_values=values)
     values.unparse_flags()  # Or a flag that may be repeated would count twice.
     parse(argv, values, summary)
-    flagged = {key: values[f"config.{key}"] for key in settings}
-    return changed(config, {key: x.value for key, x in flagged.items() if x.present} | options)
+    flagged = {key: x.value for key in settings if (x := values[f"config.{key}"]).present}
+    config = changed(config, flagged | options)
+    refuse_replaced(config, flagged, values.workdir)
+    return config
 
 
 def exit_with(run: Callable[[list[str]], dict[str, Any] | None]) -> None:

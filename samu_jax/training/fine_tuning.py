@@ -35,7 +35,6 @@ class Inheritance:
         model = recurrentgemma.architecture(name := task.config.init_from)
         if task.config.task != "text":
             raise UserError(f"config.init_from: {name} is a language model, for the task text")
-        self.summary["pretrained"] = name
         return _by_name({"params": recurrentgemma.read_params(name, model, lambda _, x: x)})
 
     def _of_run(self, task: Task) -> dict[str, Any]:
@@ -63,7 +62,7 @@ class Inheritance:
             "started_from": f"step {step:,} of {folder.path}",
             "started_afresh": sorted(name.removeprefix("params/") for name in fresh & ours.keys()),
         }
-        if pretrained := folder.record().get("origin", {}).get("pretrained"):
+        if pretrained := folder.checkpoint_behind():
             self.summary["pretrained"] = pretrained
         return {name: x for name, x in theirs.items() if name not in fresh}
 

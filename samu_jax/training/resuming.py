@@ -25,12 +25,12 @@ def with_lost_files(config: ConfigDict, workdir: str | Path | None) -> ConfigDic
     if not (workdir and devices.is_leader() and (folder := RunFolder(workdir)).holds_run):
         return config
     stored = folder.config()
-    files = (
-        (key, name)
-        for key, name in checked_task(config).kept_files
-        if config[key] == stored[key] and not user_path(config[key]).exists()
-    )
-    return folder.with_copies(config, files)
+
+    def is_lost(key: str, name: str) -> bool:
+        path = user_path(config[key])
+        return config[key] == stored[key] and not (path.is_file() or (path / name).is_file())
+
+    return folder.with_copies(config, (x for x in checked_task(config).kept_files if is_lost(*x)))
 
 
 class Records(NamedTuple):

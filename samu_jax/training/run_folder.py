@@ -87,7 +87,8 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         """What stays fixed from the run's start: the schedule's horizon and the task's metadata."""
         if not self._record.exists():
-            raise UserError(f"{self.path} is not a run folder: it has no {self._record.name}")
+            cause = f"has no {self._record.name}" if self.path.exists() else "doesn't exist"
+            raise UserError(f"{self.path} is not a run folder: it {cause}")
         record = read_json(self._record)
         if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise UserError(
@@ -95,6 +96,12 @@ class RunFolder:
                 f"release of samu-jax reads up to version {FORMAT_VERSION}"
             )
         return migrations.record_from_format_2(record) if record["format_version"] < 3 else record
+
+    def checkpoint_behind(self) -> str | None:
+        """The RecurrentGemma checkpoint that it, or the first of its ancestors, started from."""
+        origin = self.record().get("origin", {})
+        is_from_a_run = "started_afresh" in origin
+        return origin.get("pretrained" if is_from_a_run else "started_from")
 
     def with_its_own_defaults(self, config: ConfigDict) -> ConfigDict:
         """A run that began before a default changed keeps the earlier one, and so resumes."""

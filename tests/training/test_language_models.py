@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -14,7 +15,7 @@ from scipy import special
 
 from samu_jax import comparison, training
 from samu_jax.errors import UserError
-from samu_jax.training import devices, loop, migrations
+from samu_jax.training import cli, devices, loop, migrations, resuming
 
 GEMMA = Path(__file__).parents[1] / "models" / "tiny_recurrentgemma"
 WORDS = ["the", "cat", "sat", "é"]
@@ -62,6 +63,7 @@ def test_a_checkpoint_is_fine_tuned_and_the_run_then_stands_alone(tmp_path):
         training.train(config_for(tmp_path, init_from=str(parent), model__width=16), tmp_path / "b")
     expected = training.load(parent).generate(["the", "a cat"], 5, temperature=0)
     shutil.rmtree(parent)
+    parent.mkdir()
     assert training.load(tmp_path / "run").generate(["the", "a cat"], 5, temperature=0) == expected
     assert training.evaluate(tmp_path / "run", report=True)["test_loss"] == result["test_loss"]
 
@@ -87,10 +89,28 @@ def test_a_resume_does_without_a_lost_tokenizer_and_refuses_a_changed_one(tmp_pa
     assert training.train(changed(config, steps=3), tmp_path / "run")["step"] == 3
 
 
-def test_a_comparison_does_not_pass_a_checkpoint_s_cell_off_as_another(tmp_path):
+def test_a_named_setting_is_never_replaced_by_the_checkpoint_s(tmp_path, monkeypatch):
     config = config_for(tmp_path, init_from=str(GEMMA))
-    with pytest.raises(UserError, match=r"--cells has samu, but .* has rglru"):
+    with pytest.raises(UserError, match=r"cell is 'samu', the default, .* with 'rglru'"):
         comparison.compare(config, tmp_path / "cells", cells=["samu", "rglru"])
+    with pytest.raises(UserError, match=r"rate is 0\.005, the default, .* with 2e-05"):
+        comparison.compare(
+            config, tmp_path / "cells", ["rglru"], tune={"optimizer.learning_rate": [0.005, 0.001]}
+        )
+    settings = f"init_from={GEMMA}", f"data.train={config.data.train}", "model.cell=samu"
+    flags = "--config=text", f"--workdir={tmp_path / 'run'}", *(f"--config.{x}" for x in settings)
+    monkeypatch.setattr(sys, "argv", ["samu-train", *flags])
+    with pytest.raises(SystemExit, match="cell is 'samu', the default"):
+        cli.train_main()
+
+
+def test_the_checkpoint_s_tokenizer_may_be_named_by_any_path_but_not_be_another(tmp_path):
+    path = Path(shutil.copy(GEMMA / "tokenizer.json", tmp_path))
+    config = config_for(tmp_path, init_from=str(GEMMA), data__tokenizer=str(path))
+    assert resuming.settled(config, None).model.width == 24
+    path.write_text(path.read_text().replace("é", "è"))
+    with pytest.raises(UserError, match=r"data\.tokenizer is not that of"):
+        resuming.settled(config, None)
 
 
 def test_micro_batches_on_shards_train_as_one_large_batch_and_resume_on_one_device(
@@ -129,10 +149,6 @@ def test_micro_batches_on_shards_train_as_one_large_batch_and_resume_on_one_devi
         ({"model__blocks": "local"}, "must be a tuple of"),
         ({"model__blocks": "recurrent,recurrent,attention"}, "more kinds than the 2"),
         ({"data__validation": __file__, "data__test": __file__}, "test has the same text as"),
-        (
-            {"init_from": str(GEMMA), "data__tokenizer": "a.json"},
-            r"data\.tokenizer is 'a\.json', but",
-        ),
         ({"accumulate": 3}, "must divide a batch of 8"),
         ({"data__vocabulary": 300}, r"there is no data\.tokenizer"),
         ({"data__vocabulary": 9, "data__tokenizer": str(GEMMA)}, "the tokenizer has 36 ids"),
