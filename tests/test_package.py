@@ -51,6 +51,7 @@ def test_the_kernels_stand_on_jax_alone():
     assert not modules_loaded_by("samu_kernels.mosaic") & {"flax", "samu_jax"}
 
 
+@pytest.mark.walkthrough
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in PAGES[page] and "```sh" not in PAGES[page]]
 )
