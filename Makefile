@@ -26,8 +26,8 @@ test: .venv/test-tools
 		echo "This is Python 3.11: the kernel tests need 3.12 or later, and will be skipped."
 	$(BIN)/python $(PYTEST) -m "not (thorough or walkthrough or slow_kernel or huge or gpu)" $(ARGS)
 
-# These repeat what `make test` checks in optimised code, and most of their time goes to compiling.
-# So they skip LLVM's optimiser, as do the programs that interpret kernels.
+# Most of their time goes to compiling, so they skip LLVM's optimiser. `make test` checks the
+# arithmetic with it.
 test-thorough test-kernels test-python311 test-newest: export JAX_DISABLE_MOST_OPTIMIZATIONS=1
 
 test-thorough: .venv/test-tools

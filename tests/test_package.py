@@ -91,6 +91,7 @@ def test_the_study_s_tables_are_those_of_its_raw_results(monkeypatch):
     assert importlib.import_module("study_tables").with_current_tables(blank) == page
 
 
+@pytest.mark.walkthrough
 @pytest.mark.parametrize(
     "module",
     [

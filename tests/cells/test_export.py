@@ -99,6 +99,7 @@ def tokens(batch, time):
     return xs.astype(np.float32), shares[0] < 0.1, shares[1] < 0.9, lengths
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", CASES)
 def test_an_exported_model_has_the_same_values_and_gradients(name):
     run, init = CASES[name]

@@ -114,6 +114,7 @@ def trained(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.thorough
 def test_the_filters_classify_where_the_layers_have_learnt_nothing_and_are_exported(trained):
     run, new = training.load(trained), waves(30, [3, 6, 12], 1)
     assert (run.predict(new["x"]) == new["y"]).all()

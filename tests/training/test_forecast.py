@@ -58,6 +58,7 @@ def test_the_scores_are_those_of_every_test_window_and_the_cells_add_to_the_line
     )
 
 
+@pytest.mark.thorough
 def test_predictions_continue_the_file_with_its_dates_and_the_report_plots_some(folder, tmp_path):
     page = training.evaluate(
         folder / "run", predictions=tmp_path / "next.csv", report=tmp_path / "a.html"

@@ -113,6 +113,7 @@ def test_the_checkpoint_s_tokenizer_may_be_named_by_any_path_but_not_be_another(
         resuming.settled(config, None)
 
 
+@pytest.mark.thorough
 def test_micro_batches_on_shards_train_as_one_large_batch_and_resume_on_one_device(
     tmp_path, monkeypatch
 ):

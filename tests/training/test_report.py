@@ -67,6 +67,7 @@ def legends(monkeypatch):
     return verdicts
 
 
+@pytest.mark.thorough
 def test_the_page_stands_alone_and_agrees_with_the_predictions(run, tmp_path, monkeypatch, legends):
     copy = shutil.copytree(run, tmp_path / "run")
     flags = [f"--workdir={copy}", "--report", f"--predictions={tmp_path / 'p.csv'}"]

@@ -42,7 +42,16 @@ def run(uninterrupted, tmp_path):
     return shutil.copytree(uninterrupted, tmp_path / "run")
 
 
-@pytest.mark.parametrize("moment", ["config.json", "checkpoints/2", "checkpoints/4", "result.json"])
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "checkpoints/4",
+        *(
+            pytest.param(x, marks=pytest.mark.thorough)
+            for x in ("config.json", "checkpoints/2", "result.json")
+        ),
+    ],
+)
 def test_a_killed_run_resumes_to_the_same_bits(uninterrupted, tmp_path, moment):
     command = [sys.executable, "-c", KILL_AT_RENAME, moment, *tiny_flags(tmp_path)]
     assert subprocess.run(command).returncode == -signal.SIGKILL

@@ -16,6 +16,8 @@ from samu_jax import data, training
 from samu_jax.errors import UserError
 from samu_jax.models.generation import sample
 
+pytestmark = pytest.mark.thorough
+
 FROZEN = Path(__file__).parent
 RNG = np.random.default_rng(0)
 X = 1000 + 50 * RNG.normal(size=(40, 9, 2))
@@ -142,7 +144,6 @@ def test_any_other_mismatch_names_the_parameter(classifier, tmp_path, changes, m
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.thorough
 def test_an_agent_is_fine_tuned_with_its_observations_moments(tmp_path):
     training.train(tiny_ppo(), tmp_path / "a")
     config = tiny_ppo(init_from=str(tmp_path / "a"), optimizer__learning_rate=1e-30)
